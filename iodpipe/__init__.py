@@ -1,0 +1,7 @@
+"""Incremental object detection.
+
+Boxes are `x1, y1, x2, y2` everywhere: continuous pixels from the top left corner of the upright image,
+so that a box over the whole of a 4 × 3 image is `0, 0, 4, 3`.
+"""
+
+__version__ = "0.1.0"

@@ -1,0 +1,35 @@
+"""Parameters that several commands take."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from iodpipe.errors import UserError
+
+SOURCE_HELP = "A COCO JSON file, a VOC split list or folder of XML files, or a YOLO images folder or list."
+
+Source = Annotated[Path, Argument(help=SOURCE_HELP)]
+Model = Annotated[Path, Argument(help="A model folder.")]
+Images = Annotated[Path, Argument(help="A folder of images, one image, or a table with an `image` column.")]
+Candidates = Annotated[Path, Argument(help="A table of scored boxes.")]
+OutFile = Annotated[Path, Option(help="The file to write.", dir_okay=False)]
+OutFolder = Annotated[Path, Option(help="The folder to create.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def mapping(text: str, option: str) -> dict[str, Any]:
+    """An option's value such as `{epochs: 4}`, in YAML or JSON."""
+    import yaml
+
+    try:
+        if isinstance(value := yaml.safe_load(text), dict):
+            return value
+    except yaml.YAMLError:
+        pass
+    raise UserError(f"{option}: {text!r} must be a mapping, such as '{{key: value, other: 2}}'.")
+
+
+def require_distinct(out: Path, *inputs: Path) -> None:
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise UserError(f"--out would replace the input {out}. Choose another name.")

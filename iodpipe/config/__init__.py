@@ -1,0 +1,1 @@
+"""Settings: the experiment, its recipe and its methods."""

@@ -1,0 +1,51 @@
+"""The base of every group of settings, and the wording of their errors."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from iodpipe.errors import UserError, suggestion
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+FolderName = Annotated[str, Field(pattern=r"^[^\W_][\w.+-]*$", max_length=100)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
+        return given
+
+    @classmethod
+    def parse(cls, given: Any, origin: str) -> Self:
+        """Validate, and say in a fault where it came from."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            faults = dict.fromkeys(_describe(fault) for fault in error.errors())
+            raise UserError("\n".join(f"{origin}: {fault}" for fault in faults)) from None
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    key = ".".join(str(part) for part in fault["loc"])
+    match fault["type"]:
+        case "missing":
+            return f"`{key}` is required."
+        case "value_error":
+            problem = str(fault["ctx"]["error"])
+        case "string_pattern_mismatch":
+            problem = (
+                f"{fault['input']!r} names a folder: use letters and digits, and after the first also _ . + -"
+            )
+        case "model_type":
+            problem = f"{fault['input']!r} must be a mapping, such as {{key: value}}."
+        case _:
+            problem = f"{fault['msg']}, not {fault['input']!r}."
+    return f"{key}: {problem}" if key else problem

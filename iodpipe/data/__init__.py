@@ -1,0 +1,1 @@
+"""Data sets, images and tables. No torch."""

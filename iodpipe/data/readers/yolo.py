@@ -1,0 +1,111 @@
+"""YOLO: one text file per image, found from a folder or a list of images."""
+
+import math
+import os
+from pathlib import Path
+
+import yaml
+
+from iodpipe.data import images
+from iodpipe.data.readers.listing import Box, Listing, above, portable
+from iodpipe.errors import UserError
+from iodpipe.files import read_lines, read_text
+
+NAME_FILES = ["data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names"]
+
+
+def read_folder(folder: Path) -> Listing:
+    listing = _read(folder, images.in_folder(folder))
+    listing.files += [Path(path) for path, _, _ in os.walk(folder)]
+    return listing
+
+
+def read_list(path: Path) -> Listing:
+    found = [_locate(path, portable(line)) for _, line in read_lines(path)]
+    listing = _read(path, list(dict.fromkeys(found)))
+    listing.files.append(path)
+    return listing
+
+
+def _locate(image_list: Path, name: Path) -> Path:
+    """Darknet's lists, which CVAT writes too, start from a `data` folder that the export doesn't have."""
+    here = image_list.parent
+    places = [here / name, here.joinpath(*name.parts[1:]), name]
+    return Path(os.path.normpath(next(filter(Path.is_file, places), places[0])))
+
+
+def _label_files(image: Path) -> list[Path]:
+    """Where an image's labels may be: in the `labels` twin of its `images` folder, or beside it."""
+    beside = image.with_suffix(".txt")
+    twins = [up.with_name("labels") / beside.relative_to(up) for up in image.parents if up.name == "images"]
+    return [*twins[:1], beside]
+
+
+def _read(source: Path, found: list[Path]) -> Listing:
+    if not found:
+        raise UserError(f"{source} holds no image and no VOC XML file.")
+    names_file = _names_file(source, found[0])
+    names = _class_names(names_file)
+    listing = Listing(classes=list(dict.fromkeys(names.values())), files=[names_file], fractions=True)
+    labelled = False
+    for image in found:
+        listing.images[str(image)] = None
+        places = _label_files(image)
+        listing.files += places
+        if file := next(filter(Path.is_file, places), None):  # An image without one shows no object.
+            labelled = True
+            listing.boxes += [_box(f"{file}, line {n}", line, image, names) for n, line in read_lines(file)]
+    if not labelled:
+        raise UserError(f"{source}: no image has a label file, such as {_label_files(found[0])[0]}.")
+    return listing
+
+
+def _names_file(source: Path, image: Path) -> Path:
+    folders = [_label_files(image)[0].parent, *(above(image, levels) for levels in (1, 2, 3)), source.parent]
+    for file in (folder / name for folder in folders for name in NAME_FILES):
+        if file.is_file():
+            return file
+    raise UserError(
+        f"{source}: YOLO labels need their class names. Put one of {', '.join(NAME_FILES)} "
+        "beside the labels, or at most two folders above the images."
+    )
+
+
+def _class_names(file: Path) -> dict[str, str]:
+    """From a class's number, as text, to its name."""
+    if file.suffix not in (".yaml", ".yml"):
+        return {str(index): name for index, (_, name) in enumerate(read_lines(file))}
+    try:
+        content = yaml.load(read_text(file), yaml.BaseLoader)  # Every value as text: `no` is a fine name.
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not valid YAML: {error}") from None
+    names = content.get("names") if isinstance(content, dict) else None
+    if isinstance(names, list):
+        names = {str(index): name for index, name in enumerate(names)}
+    if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
+        raise UserError(f"{file} must list the classes, as in `names: [cat, dog]`.")
+    return {index: names[index].strip() for index in sorted(names, key=lambda index: (len(index), index))}
+
+
+def _box(place: str, line: str, image: Path, names: dict[str, str]) -> Box:
+    try:
+        index, *values = map(float, line.split())
+    except ValueError:
+        values = []
+    is_polygon = len(values) >= 6 and len(values) % 2 == 0
+    if not (len(values) == 4 or is_polygon) or not all(map(math.isfinite, values)):
+        raise UserError(
+            f"{place}: {line[:80]!r} must be a class number and either x, y, width and height "
+            "or a polygon's points, with spaces between them and points for decimals."
+        )
+    if (name := names.get(f"{index:g}")) is None:
+        raise UserError(f"{place}: class {index:g} has no name. The {len(names)} classes count from 0.")
+    if max(values) > 2:
+        raise UserError(
+            f"{place}: {max(values):g} looks like pixels. YOLO uses fractions of the image's size."
+        )
+    if is_polygon:
+        xs, ys = values[::2], values[1::2]
+        return Box(str(image), name, min(xs), min(ys), max(xs), max(ys))
+    x, y, width, height = values
+    return Box(str(image), name, x - width / 2, y - height / 2, x + width / 2, y + height / 2)

@@ -1,0 +1,100 @@
+"""The Parquet tables: their columns, and reading and writing them with their metadata."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from iodpipe import __version__
+from iodpipe.errors import UserError
+from iodpipe.files import atomic
+
+FORMAT = 1
+CORNERS = ["x1", "y1", "x2", "y2"]
+
+IMAGES = pl.Schema({"image": pl.String})
+BOXES = pl.Schema(
+    {**IMAGES, "class_name": pl.String, **dict.fromkeys(CORNERS, pl.Float32), "score": pl.Float32}
+)
+ANNOTATIONS = pl.Schema({**BOXES, "area": pl.Float64, "crowd": pl.Boolean, "difficult": pl.Boolean})
+CANDIDATES = pl.Schema({**BOXES, "step": pl.Int32})
+LABELS = pl.Schema({**BOXES, "quality": pl.Float32, "source": pl.String, "step": pl.Int32, "role": pl.String})
+CLASS_SCORES = pl.Schema({"class_name": pl.String, "score": pl.Float32})
+THRESHOLDS = pl.Schema({"class_name": pl.String, "threshold": pl.Float32})
+SCORES = pl.Schema({"class_name": pl.String, "metric": pl.String, "value": pl.Float64})
+METRICS = pl.Schema(
+    {
+        **dict.fromkeys(["method", "detector", "scenario"], pl.String),
+        **dict.fromkeys(["seed", "step"], pl.Int64),
+        **dict.fromkeys(["scope", "level", "metric"], pl.String),
+        "value": pl.Float64,
+    }
+)
+
+# What a column means when a user's own table leaves it out.
+_DEFAULTS = {"quality": 1.0, "source": "annotation", "step": 0, "role": "target"}
+_RULES = {
+    **{corner: (pl.col(corner).is_finite(), "a finite number") for corner in CORNERS},
+    **{name: (pl.col(name).is_between(0, 1), "between 0 and 1") for name in ("score", "quality")},
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: pl.DataFrame
+    classes: list[str]
+    """The classes that the table speaks for, in learning order. Some may have no row."""
+
+
+def provenance() -> dict[str, Any]:
+    return {"format": FORMAT, "version": __version__, "command": sys.argv[1:]}
+
+
+def require_known_format(path: Path, metadata: dict[str, Any]) -> None:
+    if metadata.get("format", FORMAT) > FORMAT:
+        raise UserError(f"{path} has format {metadata['format']}, newer than {FORMAT}. Upgrade iodpipe.")
+
+
+def write(path: Path, rows: pl.DataFrame, classes: list[str] | None = None) -> None:
+    with atomic(path) as draft:
+        rows.write_parquet(draft, metadata={"iodpipe": json.dumps({**provenance(), "classes": classes})})
+
+
+def read(path: Path, schema: pl.Schema) -> Table:
+    """Read one of our tables, or a user's with the same columns. Other columns are kept as they are."""
+    if not path.is_file():
+        raise UserError(f"{path} {'is a folder, not a Parquet file' if path.is_dir() else 'does not exist'}.")
+    try:
+        metadata = json.loads(pl.read_parquet_metadata(path).get("iodpipe", "{}"))
+        require_known_format(path, metadata)
+        rows = pl.read_parquet(path, glob=False)
+    except pl.exceptions.PolarsError as error:
+        raise UserError(f"{path} is not a whole Parquet file: {error}") from None
+    rows = _conform(path, rows, schema)
+    classes = metadata.get("classes") or []
+    if "class_name" in schema:
+        classes += sorted(set(rows["class_name"].unique()) - set(classes))
+    return Table(rows, classes)
+
+
+def _conform(path: Path, rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    absent = [name for name in schema if name not in rows.columns]
+    if required := [name for name in absent if name not in _DEFAULTS]:
+        raise UserError(
+            f"{path} lacks the column(s) {', '.join(required)}. It has {', '.join(rows.columns)}."
+        )
+    rows = rows.with_columns(pl.lit(_DEFAULTS[name]).alias(name) for name in absent)
+    for name, dtype in schema.items():
+        if rows.height and dtype == pl.String and rows[name].dtype.is_numeric():
+            raise UserError(f"{path}: the column {name} holds numbers. It must hold names, as text.")
+        if rows[name].dtype.is_nested():
+            raise UserError(f"{path}: the column {name} must hold one value in each row.")
+        given = rows[name]
+        rows = rows.with_columns(given.cast(dtype, strict=False))
+        holds, expected = _RULES.get(name, (pl.col(name).is_not_null(), f"of type {dtype}"))
+        if (bad := rows.select(~holds.fill_null(False)).to_series().arg_true()).len():
+            raise UserError(f"{path}, row {bad[0]}: {name} is {given[bad[0]]!r}. It must be {expected}.")
+    return rows

@@ -1,0 +1,151 @@
+"""GFL (Li et al., 2020): a dense detector whose class score also estimates its box's IoU."""
+
+from typing import Any
+
+import torch
+from mmdet.registry import MODELS
+from torch import Tensor
+
+from iodpipe.config.recipes import AssignerName, Recipe
+from iodpipe.data.canvas import STRIDE
+from iodpipe.detectors import resnet
+from iodpipe.detectors.assigners import ANCHOR_STRIDES, Grid, assign
+from iodpipe.detectors.boxes import from_sides, giou, iou, sides
+from iodpipe.detectors.detector import Detections, Detector, Targets
+from iodpipe.detectors.losses import distribution_focal_loss, quality_focal_loss
+
+STRIDES = [8, 16, 32, 64, 128]
+BINS = 17  # A box's side is a distribution over 0 to 16 strides from its point.
+GIOU_WEIGHT, DFL_WEIGHT = 2.0, 0.25
+BEST_PER_LEVEL = 1000
+
+
+@MODELS.register_module("iodpipe_gfl")
+class GFL(Detector):
+    class_outputs = ("bbox_head.gfl_cls.weight", "bbox_head.gfl_cls.bias")
+
+    def __init__(self, recipe: Recipe, num_classes: int, assigner: AssignerName) -> None:
+        super().__init__(recipe, num_classes, assigner)
+        _fp32_at_inference(self.model.bbox_head.gfl_cls)
+
+    @staticmethod
+    def mmdet_config(recipe: Recipe, num_classes: int) -> dict[str, Any]:
+        pyramid = {"start_level": 1, "add_extra_convs": "on_output", "num_outs": len(STRIDES)}
+        anchors = {
+            "ratios": [1.0],
+            "octave_base_scale": ANCHOR_STRIDES,
+            "scales_per_octave": 1,
+            "strides": STRIDES,
+        }
+        return {
+            "type": "GFL",
+            "data_preprocessor": resnet.IMAGENET_INPUT,
+            "backbone": resnet.mmdet_config(recipe),
+            "neck": {
+                "type": "FPN",
+                "in_channels": resnet.out_channels(recipe),
+                "out_channels": recipe.channels,
+                **pyramid,
+            },
+            "bbox_head": {
+                "type": "GFLHead",
+                "num_classes": num_classes,
+                "in_channels": recipe.channels,
+                "feat_channels": recipe.channels,
+                "stacked_convs": recipe.stacked_convs,
+                "reg_max": BINS - 1,
+                "anchor_generator": {"type": "AnchorGenerator", **anchors},
+                # The head reads from this that its scores are sigmoids, with no background row.
+                "loss_cls": {"type": "QualityFocalLoss", "use_sigmoid": True},
+            },
+        }
+
+    def loss(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
+        return dense_loss(*self.outputs(pixels, sizes), targets, self.assigner)
+
+    def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
+        logits, side_logits, grid = self.outputs(pixels, sizes)
+        classes = logits.shape[-1]
+        best, start = [], 0
+        for level in logits.flatten(1).split([count * classes for count in grid.per_level], dim=1):
+            best.append(level.topk(min(BEST_PER_LEVEL, level.shape[1]), sorted=False).indices + start)
+            start += level.shape[1]
+        pairs = torch.cat(best, dim=1)
+        boxes = _decode(side_logits, grid.points, grid.strides).take_along_dim(
+            pairs[..., None] // classes, dim=1
+        )
+        return Detections(boxes, logits.flatten(1).gather(1, pairs).sigmoid(), pairs % classes)
+
+    def outputs(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Grid]:
+        """fp32 class logits [B, N, classes] and side logits [B, N, 4, BINS], over all levels' points."""
+        images = self.normalised(pixels, sizes)
+        with self.autocast(images):
+            class_maps, side_maps = self.model.bbox_head(self.model.extract_feat(images))
+        side_logits = _by_point(side_maps).unflatten(-1, (4, BINS))
+        return _by_point(class_maps), side_logits, _grid(class_maps, sizes)
+
+
+def dense_loss(
+    logits: Tensor, side_logits: Tensor, grid: Grid, targets: Targets, assigner: AssignerName
+) -> dict[str, Tensor]:
+    """GFL's loss with PseDet's target (equation 5): a positive point learns the score q × IoU."""
+    with torch.no_grad():
+        points, won = assign(assigner, grid, targets, logits, _decode(side_logits, grid.points, grid.strides))
+    image, truth = targets.image[:, None], targets.boxes[:, None]
+    # Not side_logits[image, points]: on the CPU, threads add up that gradient in no fixed order.
+    own = side_logits.flatten(0, 1).index_select(0, (image * len(grid.points) + points).flatten())
+    own = own.unflatten(0, points.shape)
+    predicted = _decode(own, grid.points[points], grid.strides[points])
+
+    wanted = targets.quality[:, None] * iou(predicted.detach(), truth) * won
+    scores = torch.zeros_like(logits).index_put_(
+        (image, points, targets.classes[:, None]), wanted, accumulate=True
+    )
+    positives = torch.zeros_like(logits[:, 0, 0]).index_add_(0, targets.image, won.sum(1).float())
+    class_loss = (quality_focal_loss(logits, scores).sum(-1) * grid.valid).sum() / positives.clamp(
+        min=1
+    ).sum()
+
+    # A point's box counts as much as the model already believes in it, whatever the label's quality.
+    weights = logits.detach()[image, points].amax(-1).sigmoid() * won
+    weights = weights / weights.sum().clamp(min=1)
+    distances = (sides(grid.points[points], truth) / grid.strides[points, None]).clamp(0, BINS - 1.1)
+    return {
+        "loss_cls": class_loss,
+        "loss_bbox": GIOU_WEIGHT * (weights * (1 - giou(predicted, truth))).sum(),
+        "loss_dfl": DFL_WEIGHT * (weights * distribution_focal_loss(own, distances).mean(-1)).sum(),
+    }
+
+
+def _decode(side_logits: Tensor, points: Tensor, strides: Tensor) -> Tensor:
+    """Each side is the mean of its distribution: [..., 4, BINS] → [..., 4]."""
+    bins = torch.arange(BINS, dtype=side_logits.dtype, device=side_logits.device)
+    return from_sides(points, (side_logits.softmax(-1) @ bins) * strides[..., None])
+
+
+def _by_point(maps: list[Tensor]) -> Tensor:
+    return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], dim=1).float()
+
+
+def _grid(maps: list[Tensor], sizes: Tensor) -> Grid:
+    levels = []
+    for level, stride in zip(maps, STRIDES, strict=True):
+        rows, columns = (torch.arange(side, device=level.device) * float(stride) for side in level.shape[2:])
+        cells = torch.cartesian_prod(rows, columns).flip(1)
+        levels.append((cells, cells.new_full((len(cells),), stride)))
+    points, strides = (torch.cat(parts) for parts in zip(*levels, strict=True))
+    valid = (points < ((sizes / STRIDE).ceil() * STRIDE)[:, None]).all(-1)
+    return Grid(points, strides, [len(cells) for cells, _ in levels], valid)
+
+
+def _fp32_at_inference(layer: torch.nn.Module) -> None:
+    """With bf16 logits many scores would tie, and NMS, thresholds and AP all depend on their order."""
+    stock = layer.forward
+
+    def forward(features: Tensor) -> Tensor:
+        if layer.training:
+            return stock(features)
+        with torch.autocast(features.device.type, enabled=False):
+            return stock(features.float())
+
+    layer.forward = forward

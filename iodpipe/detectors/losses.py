@@ -1,0 +1,20 @@
+"""Loss terms, element by element."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def quality_focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """PseDet's equation 8 with β = 2: |target − p|² times the cross-entropy of p against the target."""
+    entropy = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return (targets - logits.sigmoid()).square() * entropy
+
+
+def distribution_focal_loss(logits: Tensor, distances: Tensor) -> Tensor:
+    """Cross-entropy of [..., bins] logits against the two bins around a distance, [...], by nearness.
+
+    A distance of 2.25 asks for 0.75 on bin 2 and 0.25 on bin 3.
+    """
+    below = distances.long()[..., None]
+    log_p = logits.log_softmax(-1)
+    return -log_p.gather(-1, below).lerp(log_p.gather(-1, below + 1), distances.frac()[..., None])[..., 0]

@@ -1,0 +1,1 @@
+"""From detections to metrics. No torch."""

@@ -1,0 +1,72 @@
+"""From each model's class scores to an experiment's `metrics.parquet`."""
+
+import polars as pl
+
+_RUN = ["method", "seed", "step"]
+
+
+def by_scope(scores: pl.DataFrame, groups: list[list[str]]) -> pl.DataFrame:
+    """Mean scores of a model that has learned `groups`. `level` tells a class named `old` from the scope."""
+    learned = [name for group in groups for name in group]
+    scopes = [
+        ("all", "summary", learned),
+        ("old", "summary", learned[: -len(groups[-1])]),
+        ("new", "summary", groups[-1]),
+        *((f"step{step}", "group", group) for step, group in enumerate(groups)),
+        *((name, "class", [name]) for name in learned),
+    ]
+    members = [(scope, level, name) for scope, level, names in scopes for name in names]
+    return (
+        pl.DataFrame(members, ["scope", "level", "class_name"], orient="row")
+        .join(scores, on="class_name", maintain_order="left_right")
+        .group_by("scope", "level", "metric", maintain_order=True)
+        .agg(pl.col("value").mean())
+    )
+
+
+def with_derived(metrics: pl.DataFrame, joint: str | None) -> pl.DataFrame:
+    """Add Avg, FPP and, if the method `joint` ran, AbsGap and RelGap."""
+    derived = [_named(average(metrics), "Avg"), _named(forgetting(metrics), "FPP")]
+    if joint:
+        paired = _beside(
+            metrics.filter(pl.col("level") != "class"), metrics.filter(method=joint), "step", "scope", "level"
+        )
+        gap = pl.col("reference") - pl.col("value")
+        paired = paired.filter(pl.col("method") != joint)
+        derived += [
+            _named(paired.with_columns(value=gap), "AbsGap"),
+            _named(
+                paired.filter(pl.col("reference") > 0).with_columns(value=100 * gap / pl.col("reference")),
+                "RelGap",
+            ),
+        ]
+    return pl.concat([metrics, *(rows.select(metrics.columns) for rows in derived)])
+
+
+def average(metrics: pl.DataFrame) -> pl.DataFrame:
+    """Avg: the mean over the steps' groups, however many classes each has."""
+    means = (
+        metrics.filter(level="group")
+        .group_by(*_RUN, "metric", maintain_order=True)
+        .agg(pl.col("value").mean())
+    )
+    return means.with_columns(scope=pl.lit("all"), level=pl.lit("summary"))
+
+
+def forgetting(metrics: pl.DataFrame) -> pl.DataFrame:
+    """FPP: the first group's score after step 0, less its score now."""
+    first = metrics.filter(level="group", scope="step0")
+    paired = _beside(first.filter(pl.col("step") > 0), first.filter(step=0), "method")
+    return paired.with_columns(
+        value=pl.col("reference") - pl.col("value"), scope=pl.lit("all"), level=pl.lit("summary")
+    )
+
+
+def _beside(rows: pl.DataFrame, references: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    on = ["seed", "metric", *keys]
+    return rows.join(references.select(*on, reference="value"), on=on, maintain_order="left")
+
+
+def _named(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    """`FPP` is of AP, and `FPP_AP50` of AP50."""
+    return rows.with_columns(metric=(f"{name}_" + pl.col("metric")).str.strip_suffix("_AP"))

@@ -1,0 +1,65 @@
+"""PASCAL VOC's AP at IoU 0.5, in its 2007 and its later form."""
+
+import numpy as np
+import polars as pl
+
+from iodpipe.data.tables import CORNERS
+
+
+def eleven_point(recall: np.ndarray, precision: np.ndarray) -> float:
+    """The mean, over the recalls 0, 0.1, … 1, of the best precision at that recall or above."""
+    return float(np.mean([precision[recall >= level / 10].max(initial=0) for level in range(11)]))
+
+
+def area(recall: np.ndarray, precision: np.ndarray) -> float:
+    """The area under that best precision, over every recall."""
+    return float(np.diff(recall, prepend=0) @ np.maximum.accumulate(precision[::-1])[::-1])
+
+
+METRICS = {"VOC07_AP50": eleven_point, "VOC12_AP50": area}
+
+
+def class_scores(truth: pl.DataFrame, found: pl.DataFrame, classes: int) -> dict[str, np.ndarray]:
+    """As `coco.class_scores`. Crowds count as difficult objects."""
+    truth = truth.select("image_id", "category_id", *CORNERS, ignored=pl.col("crowd") | pl.col("difficult"))
+    outcomes = _outcomes(truth, found).partition_by("category_id", as_dict=True)
+    scores = {name: np.full(classes, np.nan) for name in METRICS}
+    for index, wanted in truth.filter(~pl.col("ignored"))["category_id"].value_counts().iter_rows():
+        hits = outcomes[(index,)]["hit"].cum_sum().to_numpy() if (index,) in outcomes else np.empty(0)
+        for name, form in METRICS.items():
+            scores[name][index] = form(hits / wanted, hits / np.arange(1, len(hits) + 1))
+    return scores
+
+
+def _outcomes(truth: pl.DataFrame, found: pl.DataFrame) -> pl.DataFrame:
+    """The detections that count, best first, with whether each is a `hit`.
+
+    A detection claims the object that it overlaps most, even one that is taken, which makes it a miss.
+    """
+    ranked = found.sort("score", descending=True, maintain_order=True).with_row_index("rank")
+    ranked = ranked.select("rank", "image_id", "category_id", *CORNERS)
+    pairs = ranked.lazy().join(
+        truth.lazy().with_row_index("object"), on=["image_id", "category_id"], suffix="t"
+    )
+    claims = (
+        pairs.select("rank", "object", "ignored", iou=_iou())
+        .filter(pl.col("iou") >= 0.5)
+        .sort("rank", "iou", "object", descending=[False, True, False])
+        .unique("rank", keep="first", maintain_order=True)
+        .select("rank", "ignored", hit=pl.col("object").is_first_distinct())
+        .collect()
+    )
+    outcomes = ranked.join(claims, on="rank", how="left", maintain_order="left").fill_null(False)
+    return outcomes.filter(~pl.col("ignored"))
+
+
+def _iou() -> pl.Expr:
+    def size(axis: str, suffix: str) -> pl.Expr:
+        return pl.col(f"{axis}2{suffix}") - pl.col(f"{axis}1{suffix}")
+
+    def overlap(axis: str) -> pl.Expr:
+        ends = pl.min_horizontal(f"{axis}2", f"{axis}2t") - pl.max_horizontal(f"{axis}1", f"{axis}1t")
+        return ends.clip(lower_bound=0)
+
+    shared = overlap("x") * overlap("y")
+    return shared / (size("x", "") * size("y", "") + size("x", "t") * size("y", "t") - shared)

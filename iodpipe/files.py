@@ -1,0 +1,87 @@
+"""Reading users' text files, and writing outputs that are either whole or absent."""
+
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from iodpipe.errors import UserError
+from iodpipe.progress import log
+
+MIB = 2**20
+
+
+def require_small(path: Path, limit: int) -> None:
+    if path.stat().st_size > limit:
+        raise UserError(f"{path} is over the limit of {limit // MIB} MiB for such a file.")
+
+
+def read_text(path: Path, limit: int = 256 * MIB) -> str:
+    require_small(path, limit)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that aren't blank, stripped, with their numbers."""
+    lines = enumerate(map(str.strip, read_text(path).splitlines()), start=1)
+    return [(number, line) for number, line in lines if line]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write a file or a folder to, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=_draft_prefix(path), dir=path.parent))
+    try:
+        yield scratch / path.name
+        for written in scratch.rglob("*"):
+            if written.is_file():
+                with written.open("rb") as file:
+                    os.fsync(file.fileno())
+        (scratch / path.name).replace(path)
+    finally:
+        shutil.rmtree(scratch)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Like `atomic`, for a folder. It refuses at the start, before any work, to replace what exists."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UserError(f"{path} already exists. Remove it, or choose another --out.")
+    with atomic(path) as draft:
+        draft.mkdir()
+        yield draft
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Hold the lock on `path`, and clear the drafts that killed writers left. A kill frees the lock."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info(f"Waiting for another run, which is making {path}")
+        lock.acquire()
+    try:
+        for draft in path.parent.glob(glob.escape(_draft_prefix(path)) + "*"):
+            shutil.rmtree(draft)
+        yield
+    finally:
+        lock.release()
+
+
+def _draft_prefix(path: Path) -> str:
+    return f".{path.name}.partial-"

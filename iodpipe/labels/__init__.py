@@ -1,0 +1,1 @@
+"""From old models' detections to a student's labels. No torch."""

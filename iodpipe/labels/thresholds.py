@@ -1,0 +1,83 @@
+"""PseDet's label selector (section 3.4): a score threshold for each class."""
+
+import numpy as np
+import polars as pl
+from numpy.lib.stride_tricks import sliding_window_view
+
+from iodpipe.config.methods import Selector
+from iodpipe.data.tables import THRESHOLDS, Table
+
+_STATISTICS = {"candidates": pl.Int64, "kept": pl.Int64, "lower_mean": pl.Float64, "upper_mean": pl.Float64}
+_WINDOW_VALUES_AT_ONCE = 2**20
+
+
+def two_means(scores: np.ndarray) -> np.ndarray:
+    """The lowest score of the upper cluster in the exact two-means split of each row: [..., n] → [...].
+
+    In one dimension the clusters lie on either side of a cut. The cut with the least variance within the
+    clusters has the most between them: s² n / (k (n − k)), with s the sum of the k lowest centred scores.
+    Equal scores stay together, and a row of only equal scores is all one upper cluster.
+    """
+    ordered = np.sort(scores, axis=-1)
+    n = ordered.shape[-1]
+    if n == 1:
+        return ordered[..., 0]
+    k = np.arange(1, n)
+    sums = np.cumsum(ordered - ordered.mean(axis=-1, keepdims=True, dtype=np.float64), axis=-1)[..., :-1]
+    between = np.where(ordered[..., 1:] > ordered[..., :-1], sums**2 / (k * (n - k)), -1)
+    return np.take_along_axis(ordered, between.argmax(axis=-1, keepdims=True) + 1, axis=-1)[..., 0]
+
+
+def queue_thresholds(scores: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:
+    """Algorithm 1: after `scores[:end]` have entered a queue of `length` zeros, its threshold, for each end."""
+    windows = sliding_window_view(np.concatenate([np.zeros(length, scores.dtype), scores]), length)
+    chunks = np.array_split(ends, len(ends) * length // _WINDOW_VALUES_AT_ONCE + 1)
+    return np.concatenate([two_means(windows[chunk]) for chunk in chunks])
+
+
+def fit_thresholds(candidates: Table, selector: Selector, seed: int = 0) -> pl.DataFrame:
+    """One row per class. The queue's threshold moves, so it gives one per class and `image`."""
+    rows = candidates.rows
+    if selector.queue:
+        return _fit_queue(rows.select("image", "class_name", "score"), selector.queue, seed)
+    by_class = rows.select("class_name", "score").partition_by("class_name", as_dict=True)
+    fits = [
+        (name, *_fit_class(by_class.get((name,), rows.clear())["score"].to_numpy(), selector))
+        for name in candidates.classes
+    ]
+    return pl.DataFrame(fits, {**THRESHOLDS, "rule": pl.String, **_STATISTICS}, orient="row")
+
+
+def _fit_class(
+    scores: np.ndarray, selector: Selector
+) -> tuple[float, str, int, int, float | None, float | None]:
+    threshold, rule = _threshold(scores, selector)
+    kept = scores >= np.float32(threshold)
+    lower, upper = (
+        float(part.mean(dtype=float)) if part.size else None for part in (scores[~kept], scores[kept])
+    )
+    return threshold, rule, scores.size, int(kept.sum()), lower, upper
+
+
+def _threshold(scores: np.ndarray, selector: Selector) -> tuple[float, str]:
+    if selector.fixed is not None:
+        return selector.fixed, "fixed"
+    if scores.size:
+        cut = two_means(scores)
+        if scores[scores >= cut].mean() >= selector.noise:
+            return float(cut), "two_means"
+    # Two-means always finds two clusters, even in the scores of a class that the images don't show.
+    return selector.noise, "noise"
+
+
+def _fit_queue(rows: pl.DataFrame, length: int, seed: int) -> pl.DataFrame:
+    images = rows.select(pl.col("image").unique().sort())
+    turns = images.with_columns(turn=np.random.default_rng(seed).permutation(images.height))
+    rows = rows.join(turns, on="image").sort("class_name", "turn", "score", descending=[False, False, True])
+    schema = pl.Schema({**THRESHOLDS, "image": pl.String, "candidates": pl.Int64})
+    fits = [pl.DataFrame(schema=schema)]
+    for part in rows.partition_by("class_name"):
+        visits = part.group_by("class_name", "image", maintain_order=True).len("candidates")
+        found = queue_thresholds(part["score"].to_numpy(), visits["candidates"].cum_sum().to_numpy(), length)
+        fits.append(visits.with_columns(threshold=found).select(schema.names()).cast(schema))
+    return pl.concat(fits).with_columns(rule=pl.lit("queue"))

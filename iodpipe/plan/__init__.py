@@ -1,0 +1,1 @@
+"""From settings to the jobs that must run, and where their results are kept. No torch."""

@@ -1,0 +1,1 @@
+"""From the store to what people read. No torch."""

@@ -1,0 +1,70 @@
+"""Every batch of a training run, as a pure function of the labels, the recipe and the seed."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch.utils.data import Dataset
+
+from iodpipe.config.recipes import Recipe
+from iodpipe.data import canvas, images
+from iodpipe.data.tables import CORNERS
+from iodpipe.detectors.detector import Targets
+
+
+class Batches(Dataset[dict[str, Any]]):
+    """Item i is iteration i's batch. An image without a label has no row, and so is left out."""
+
+    def __init__(self, labels: pl.DataFrame, classes: list[str], recipe: Recipe, seed: int) -> None:
+        labels = labels.sort("image", maintain_order=True)
+        counts = labels.group_by("image", maintain_order=True).len()
+        self.paths = counts["image"].to_list()
+        self.starts = np.r_[0, counts["len"].cum_sum().to_numpy()]
+        self.boxes = labels.select(CORNERS).to_numpy()
+        self.classes = labels["class_name"].cast(pl.Enum(classes)).to_physical().to_numpy().astype(np.int64)
+        self.quality = labels["quality"].to_numpy()
+
+        self.sizes = images.sizes(self.paths)
+        self.fitted = [canvas.fitted(size, recipe) for size in self.sizes]
+        self.per_epoch = math.ceil(len(self.paths) / recipe.batch_size)
+        self.recipe, self.seed = recipe, seed
+        self.metainfo = {"classes": classes}
+        self._epoch: tuple[int, list[np.ndarray], np.ndarray] | None = None
+
+    def __len__(self) -> int:
+        return self.per_epoch * self.recipe.epochs
+
+    def __getitem__(self, iteration: int) -> dict[str, Any]:
+        epoch, position = divmod(iteration, self.per_epoch)
+        if self._epoch is None or self._epoch[0] != epoch:
+            self._epoch = (epoch, *self.arrange(epoch))
+        _, batches, mirror = self._epoch
+        members = batches[position]
+        pictures, boxes = zip(*(self._load(index, mirror[index]) for index in members), strict=True)
+        rows = np.concatenate([np.arange(*self.starts[index : index + 2]) for index in members])
+        owners = np.repeat(np.arange(len(members)), [len(part) for part in boxes])
+        columns = np.concatenate(boxes), self.classes[rows], self.quality[rows], owners
+        pixels, sizes = map(torch.from_numpy, canvas.stack(pictures))
+        return {"pixels": pixels, "sizes": sizes, "targets": Targets(*map(torch.from_numpy, columns))}
+
+    def arrange(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
+        """An epoch's batches of image indices, and which images it mirrors.
+
+        Images of one padded shape go together, so that little work is spent on padding.
+        """
+        rng = np.random.default_rng([self.seed, epoch])
+        shapes = np.array([width / height for width, height in map(canvas.padded, self.fitted)])
+        order = rng.permutation(len(shapes))
+        order = order[np.argsort(shapes[order], kind="stable")]
+        batches = np.array_split(order, self.per_epoch)  # Sizes differ by one at most: no batch is tiny.
+        return [batches[index] for index in rng.permutation(len(batches))], rng.random(len(shapes)) < 0.5
+
+    def _load(self, index: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
+        size = self.fitted[index]
+        pixels = canvas.resized(images.decode(self.paths[index]), size)
+        boxes = canvas.scaled_boxes(
+            self.boxes[self.starts[index] : self.starts[index + 1]], self.sizes[index], size
+        )
+        return (canvas.mirrored(pixels), canvas.mirrored_boxes(boxes, size[0])) if mirror else (pixels, boxes)

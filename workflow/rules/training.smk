@@ -1,0 +1,35 @@
+rule fetch_weights:
+    """Download ImageNet weights here, since compute nodes often have no network."""
+    input:
+        ancient(plan.needs),
+    output:
+        touch(plan.marker("fetch-weights")),
+    log:
+        plan.log("fetch-weights"),
+    localrule: True
+    resources:
+        mem_mb=1000,
+        runtime=30,
+    params:
+        command=plan.command,
+    shell:
+        RUN
+
+
+rule train:
+    """Train a base model, a student or the joint model."""
+    input:
+        ancient(plan.needs),
+    output:
+        touch(plan.marker("train")),
+    log:
+        plan.log("train"),
+    threads: MODEL_THREADS
+    resources:
+        gpu=1,
+        mem_mb=16000,
+        runtime=2880,
+    params:
+        command=plan.command,
+    shell:
+        RUN
