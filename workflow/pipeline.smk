@@ -20,7 +20,8 @@ with plain_errors():
 for notice in plan.notices:
     logger.warning(notice)
 
-RUN = "{params.command} 2>&1 | tee {log:q}"
+RUN = "{params.command} 2>&1 | tee {log:q} && touch {output:q}"
+MESSAGE = "{rule}: {params.title}"
 MODEL_THREADS = plan.config.threads or 16
 
 

@@ -1,4 +1,4 @@
-"""Thin commands. Each imports its stage only when it runs, so that `--help` and table stages start at once."""
+"""Thin commands. Each imports its stage only when it runs, so `--help` and table stages start at once."""
 
 import sys
 

@@ -69,6 +69,12 @@ class Experiment(Training):
                 raise ValueError(f"{key}: {values} has a repeat. Each needs a results folder of its own.")
         return self
 
+    @model_validator(mode="after")
+    def _one_class_order(self) -> Self:
+        if isinstance(self.steps, list) and self.classes != "alphabetical":
+            raise ValueError("`classes` has no effect when `steps` names the classes. Remove it.")
+        return self
+
     @property
     def sources(self) -> dict[str, Source]:
         """By split: train, val and perhaps test."""

@@ -69,6 +69,15 @@ class Method(Settings):
             merged["views"] = PRESETS[preset].get("views", {}) | given["views"]
         return merged
 
+    @model_validator(mode="after")
+    def _no_idle_settings(self) -> Self:
+        if self.joint and self.pseudo_labels:
+            raise ValueError("a joint model trains on all real boxes, and no pseudo-labels.")
+        for key in ("views", "temporal", "selector", "calibration"):
+            if not self.pseudo_labels and getattr(self, key) != Method.model_fields[key].default:
+                raise ValueError(f"`{key}` has no effect on a method with no pseudo-labels.")
+        return self
+
 
 _HARD_LABELS = {"temporal": False, "calibration": None}
 _KEEP_ALL = {"selector": {"fixed": 0}}

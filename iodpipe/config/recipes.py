@@ -24,7 +24,8 @@ class Recipe(Settings):
     """The defaults are the recipe `small`."""
 
     depth: Literal[18, 34, 50, 101] = 18
-    width: PositiveInt = 64
+    # oneDNN corrupts memory in the backward pass of a strided 1 × 1 convolution of 8 or 12 channels.
+    width: Annotated[int, Field(ge=16, multiple_of=16)] = 64
     weights: str | None = "timm/resnet18.tv_in1k"
     train_norm: bool = False
     channels: Annotated[int, Field(ge=64, multiple_of=32)] = 96  # The head normalises in 32 groups.
@@ -78,6 +79,8 @@ def with_overrides(name: RecipeName, overrides: Any) -> Recipe:
         raise ValueError(f"{overrides!r} must be a mapping, such as {{epochs: 4}}.")
     base = RECIPES[name]
     new = Recipe.model_validate(base.model_dump() | overrides)
+    if "drop_after" in overrides and max(new.drop_after, default=0) > new.epochs:
+        raise ValueError(f"`drop_after` is {list(new.drop_after)}, but there are only {new.epochs} epochs.")
     following = {
         "drop_after": tuple(round(drop * new.epochs / base.epochs) for drop in base.drop_after),
         "short_side": base.short_side and round(base.short_side * new.image_size / base.image_size),

@@ -16,11 +16,16 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
+    def _check_keys(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
-            for key in given:
+            for key, value in given.items():
                 if key not in cls.model_fields:
                     raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
+                if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                    # pydantic would take `epochs: yes` for 1, and `max_grad_norm: off` for 0.
+                    raise ValueError(
+                        f"`{key}` is not a switch, but is {str(value).lower()}. For none, write null."
+                    )
         return given
 
     @classmethod

@@ -97,4 +97,9 @@ def _conform(path: Path, rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         holds, expected = _RULES.get(name, (pl.col(name).is_not_null(), f"of type {dtype}"))
         if (bad := rows.select(~holds.fill_null(False)).to_series().arg_true()).len():
             raise UserError(f"{path}, row {bad[0]}: {name} is {given[bad[0]]!r}. It must be {expected}.")
+    if "x1" in schema and (bad := ((rows["x2"] < rows["x1"]) | (rows["y2"] < rows["y1"])).arg_true()).len():
+        raise UserError(
+            f"{path}, row {bad[0]}: the box {rows.select(CORNERS).row(bad[0])} ends before it starts. "
+            "x2 and y2 are a corner, not a width and a height."
+        )
     return rows

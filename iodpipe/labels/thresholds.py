@@ -29,7 +29,7 @@ def two_means(scores: np.ndarray) -> np.ndarray:
 
 
 def queue_thresholds(scores: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:
-    """Algorithm 1: after `scores[:end]` have entered a queue of `length` zeros, its threshold, for each end."""
+    """Algorithm 1: for each end, the threshold after `scores[:end]` have entered a queue of zeros."""
     windows = sliding_window_view(np.concatenate([np.zeros(length, scores.dtype), scores]), length)
     chunks = np.array_split(ends, len(ends) * length // _WINDOW_VALUES_AT_ONCE + 1)
     return np.concatenate([two_means(windows[chunk]) for chunk in chunks])

@@ -162,7 +162,7 @@ class Planner:
         }
 
     def label(self, title: str, model: Input, steps: list[Step], views: Views) -> Input:
-        """Shards of the model's boxes on the last step's images, less those it labelled for the earlier ones."""
+        """Shards of the model's boxes on the last step's images, less those of the earlier steps."""
         *earlier, images = (step.images for step in steps)
         if images.key in [seen.key for seen in earlier]:
             return Input((), "")

@@ -78,5 +78,8 @@ class Workflow:
     def command(self, wildcards: Any) -> str:
         return f"{self.program} {shlex.join(self.jobs[wildcards.digest].command)}"
 
+    def title(self, wildcards: Any) -> str:
+        return self.jobs[wildcards.digest].title
+
     def publish_command(self, wildcards: Any) -> str:
         return f"{self.program} {shlex.join(['publish', str(self.manifest_file), str(self.folder)])}"

@@ -27,7 +27,9 @@ def publish(manifest: Manifest, folder: Path) -> None:
     classes = [name for group in manifest.groups for name in group]
     for split in manifest.runs[0].scores:
         tables.write(folder / split_file(split, "metrics.parquet"), collect_metrics(manifest, split), classes)
-    settings = {**manifest.settings, "steps": manifest.groups}
+    settings = {key: value for key, value in manifest.settings.items() if key != "classes"} | {
+        "steps": manifest.groups
+    }
     write_text(folder / "settings.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
 
 

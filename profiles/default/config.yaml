@@ -3,5 +3,3 @@
 # An artifact's digest decides whether it is current. Snakemake need only look for missing markers.
 rerun-triggers: [mtime]
 rerun-incomplete: true
-# The stages say what they are doing themselves.
-quiet: [rules, host, progress]

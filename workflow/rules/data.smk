@@ -3,7 +3,7 @@ rule scenes:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("scenes")),
+        plan.marker("scenes"),
     log:
         plan.log("scenes"),
     localrule: True
@@ -12,6 +12,9 @@ rule scenes:
         runtime=30,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN
 
@@ -21,7 +24,7 @@ rule ingest:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("ingest")),
+        plan.marker("ingest"),
     log:
         plan.log("ingest"),
     resources:
@@ -29,6 +32,9 @@ rule ingest:
         runtime=120,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN
 
@@ -38,7 +44,7 @@ rule split:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("split")),
+        plan.marker("split"),
     log:
         plan.log("split"),
     localrule: True
@@ -47,5 +53,8 @@ rule split:
         runtime=10,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN

@@ -3,7 +3,7 @@ rule predict:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("predict")),
+        plan.marker("predict"),
     log:
         plan.log("predict"),
     threads: MODEL_THREADS
@@ -13,6 +13,9 @@ rule predict:
         runtime=120,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN
 
@@ -22,7 +25,7 @@ rule evaluate:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("evaluate")),
+        plan.marker("evaluate"),
     log:
         plan.log("evaluate"),
     localrule: True
@@ -31,6 +34,9 @@ rule evaluate:
         runtime=30,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN
 
@@ -40,7 +46,7 @@ rule publish:
     input:
         ancient(plan.markers),
     output:
-        touch(plan.view_marker),
+        plan.view_marker,
     log:
         plan.manifest_file.with_name("log.txt"),
     localrule: True

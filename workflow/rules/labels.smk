@@ -3,7 +3,7 @@ rule label:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("label")),
+        plan.marker("label"),
     log:
         plan.log("label"),
     threads: MODEL_THREADS
@@ -13,6 +13,9 @@ rule label:
         runtime=240,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN
 
@@ -22,7 +25,7 @@ rule pool:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("pool")),
+        plan.marker("pool"),
     log:
         plan.log("pool"),
     localrule: True
@@ -31,6 +34,9 @@ rule pool:
         runtime=10,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN
 
@@ -40,7 +46,7 @@ rule fit_thresholds:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("fit-thresholds")),
+        plan.marker("fit-thresholds"),
     log:
         plan.log("fit-thresholds"),
     localrule: True
@@ -49,6 +55,9 @@ rule fit_thresholds:
         runtime=10,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN
 
@@ -58,7 +67,7 @@ rule union:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("union")),
+        plan.marker("union"),
     log:
         plan.log("union"),
     localrule: True
@@ -67,5 +76,8 @@ rule union:
         runtime=10,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN

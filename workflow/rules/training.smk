@@ -3,7 +3,7 @@ rule fetch_weights:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("fetch-weights")),
+        plan.marker("fetch-weights"),
     log:
         plan.log("fetch-weights"),
     localrule: True
@@ -12,6 +12,9 @@ rule fetch_weights:
         runtime=30,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN
 
@@ -21,7 +24,7 @@ rule train:
     input:
         ancient(plan.needs),
     output:
-        touch(plan.marker("train")),
+        plan.marker("train"),
     log:
         plan.log("train"),
     threads: MODEL_THREADS
@@ -31,5 +34,8 @@ rule train:
         runtime=2880,
     params:
         command=plan.command,
+        title=plan.title,
+    message:
+        MESSAGE
     shell:
         RUN

@@ -1,5 +1,6 @@
 """COCO JSON: annotations, and detections in the results format."""
 
+import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -102,6 +103,8 @@ def _names(listing: Listing, box: _Located, path: Path, kind: str, index: int) -
             f"{path}: {kind} {index} (from 0) refers to {unknown}, which the data set doesn't list. "
             f"Correct the id, or remove the {kind}."
         )
+    if not math.isfinite(sum(box.bbox)):
+        raise UserError(f"{path}: {kind} {index} (from 0) has the bbox {list(box.bbox)}. It must be finite.")
     return image, name
 
 

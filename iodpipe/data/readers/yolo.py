@@ -37,8 +37,11 @@ def _locate(image_list: Path, name: Path) -> Path:
 def _label_files(image: Path) -> list[Path]:
     """Where an image's labels may be: in the `labels` twin of its `images` folder, or beside it."""
     beside = image.with_suffix(".txt")
-    twins = [up.with_name("labels") / beside.relative_to(up) for up in image.parents if up.name == "images"]
-    return [*twins[:1], beside]
+    head, found, tail = os.path.abspath(beside).rpartition(f"{os.sep}images{os.sep}")
+    if not found:
+        return [beside]
+    twin = os.path.join(head + os.sep, "labels", tail)
+    return [Path(twin if image.is_absolute() else os.path.relpath(twin)), beside]
 
 
 def _read(source: Path, found: list[Path]) -> Listing:

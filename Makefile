@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test test-slow test-cuda lint yardstick
+
+install: $(INSTALLED)
+
+# mmengine and mmcv ask for opencv-python, which needs libGL and shares its files with the headless build.
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip uninstall --yes opencv-python
+	$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/snakemake --cores all --quiet rules progress host
+
+test: $(INSTALLED)
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow
+
+test-cuda: $(INSTALLED)
+	$(BIN)/pytest -m cuda
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow
+
+yardstick: $(INSTALLED)
+	$(BIN)/snakemake --cores all --configfile experiments/chess-6-6.yaml
+	$(BIN)/snakemake --cores all --configfile experiments/voc320-10-10.yaml

@@ -1,0 +1,10 @@
+# conda env create --file environment.yml && conda activate iodpipe
+name: iodpipe
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - pip:
+      - --editable .[dev]

@@ -1,0 +1,92 @@
+import pytest
+
+from iodpipe.config.experiment import Experiment
+from iodpipe.config.methods import PRESETS, USUAL_OUTPUT
+from iodpipe.errors import UserError
+
+LEAST = {"name": "x", "data": {"train": "a.json", "val": "b.json"}, "steps": "2+2"}
+
+
+def parse(**settings):
+    return Experiment.parse(LEAST | settings, "my.yaml")
+
+
+def test_only_data_and_steps_are_required():
+    config = parse()
+    assert (config.images, config.seeds, config.train.depth) == ("with_new_classes", [0], 18)
+    assert [method.name for method in config.methods] == ["psedet"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"seed": 1}, "my.yaml: unknown key 'seed'. Did you mean 'seeds'?"),
+        ({"train": {"epoch": 1}}, "train: unknown key 'epoch'. Did you mean 'epochs'?"),
+        ({"train": {"epochs": 0}}, "train.epochs: Input should be greater than 0, not 0"),
+        ({"train": {"epochs": True}}, "train: `epochs` is not a switch"),
+        ({"train": {"lr": float("nan")}}, "train.lr"),
+        ({"train": {"width": 16}}, "weights: null"),
+        ({"train": {"epochs": 4, "drop_after": [9]}}, "drop_after"),
+        ({"train": 3}, "must be a mapping"),
+        ({"data": {"train": "a.json"}}, "`data.val` is required"),
+        ({"data": {"train": "a", "valid": "b"}}, "Did you mean 'val'?"),
+        ({"data": {"train": ["a", "b"], "val": "b"}}, "must be one path"),
+        ({"methods": ["psdet"]}, "Did you mean 'psedet'?"),
+        ({"methods": ["joint", "joint"]}, "has a repeat"),
+        (
+            {"methods": [{"name": "a", "preset": "psedet", "calibration": {"alpa": 1}}]},
+            "Did you mean 'alpha'?",
+        ),
+        ({"methods": [{"name": "a", "preset": "psedet", "assigner": "atss"}]}, "unknown key 'assigner'"),
+        (
+            {"methods": [{"name": "a", "preset": "psedet", "selector": {"queue": 9, "fixed": 0.3}}]},
+            "not both",
+        ),
+        ({"methods": [{"name": "a", "preset": "finetune", "selector": {"fixed": 0.3}}]}, "no pseudo-labels"),
+        ({"name": "../elsewhere"}, "names a folder"),
+        ({"name": "_store"}, "names a folder"),
+        ({"steps": "10-10"}, "must be like 10+10"),
+        ({"steps": "0+2"}, "must be like 10+10"),
+        ({"steps": [["a"], ["a"]]}, "learned once"),
+        ({"steps": [["a"], [False]]}, "Put it in quotes"),
+        ({"steps": [["a"], ["b"]], "classes": ["b", "a"]}, "`classes` has no effect"),
+        ({"classes": "alpha"}, "must be alphabetical"),
+        ({"images": "some"}, "'with_new_classes', 'all' or 'disjoint'"),
+        ({"detector": "yolo"}, "'gfl'"),
+    ],
+)
+def test_faults_are_named(settings, message):
+    with pytest.raises(UserError) as error:
+        parse(**settings)
+    assert message in str(error.value)
+
+
+def test_a_method_overrides_its_preset():
+    mine = {"name": "mine", "preset": "pseudo", "views": {"mirror": True}, "selector": {"queue": 100}}
+    (method,) = parse(methods=[mine]).methods
+    assert method.views == USUAL_OUTPUT.model_copy(update={"mirror": True})
+    assert (method.selector.queue, method.selector.fixed, method.calibration) == (100, None, None)
+
+
+def test_the_ladder_adds_one_part_at_a_time():
+    methods = {method.name: method for method in parse(methods=list(PRESETS)).methods}
+    ladder = [methods[name] for name in ("pseudo", "pseudo+spatial", "pseudo+spatial+selector", "psedet")]
+    parts = [(len(m.views.scales), m.selector.fixed is None, m.calibration is not None) for m in ladder]
+    assert parts == [(1, False, False), (3, False, False), (3, True, False), (3, True, True)]
+
+
+def test_dependent_settings_follow_an_override():
+    recipe = parse(recipe="paper", train={"epochs": 24, "image_size": 667, "depth": 101}).train
+    assert (recipe.drop_after, recipe.short_side) == ((16, 22), 400)
+    assert recipe.weights == "timm/resnet101.tv_in1k"
+    assert parse(train={"epochs": 20, "drop_after": [16]}).train.drop_after == (16,)
+
+
+def test_data_root_prefixes_relative_sources():
+    config = parse(data_root="sets", data={"train": "a.json", "val": "/b.json"})
+    assert [str(path) for path in config.sources.values()] == ["sets/a.json", "/b.json"]
+
+
+def test_the_settings_as_written_beside_the_results_mean_the_same():
+    config = parse(methods=list(PRESETS), recipe="paper", train={"epochs": 3}, classes={"shuffle": 1})
+    assert Experiment.parse(config.model_dump(mode="json"), "again") == config

@@ -1,0 +1,59 @@
+"""Small inputs that several tests share."""
+
+import json
+
+import polars as pl
+
+from iodpipe.config.recipes import with_overrides
+from iodpipe.data import scenes, tables
+from iodpipe.data.dataset import Dataset
+from iodpipe.data.readers import read_listing
+
+TINY = {
+    "weights": None,
+    "width": 16,
+    "channels": 64,
+    "stacked_convs": 1,
+    "image_size": 96,
+    "epochs": 1,
+    "warmup": 0,
+    "batch_size": 4,
+}
+
+
+def tiny_recipe(**overrides):
+    return with_overrides("small", TINY | overrides)
+
+
+def read(source):
+    return Dataset.from_listing(read_listing(source), check_images=True)
+
+
+def make_scenes(folder, count, seed=0):
+    folder.mkdir(parents=True)
+    scenes.generate(folder, count, 96, seed)
+    return folder / "annotations.json"
+
+
+def edit_json(path, edit):
+    content = json.loads(path.read_text())
+    edit(content)
+    path.write_text(json.dumps(content))
+
+
+def move_a_box(path, class_name):
+    def edit(content):
+        box = next(a for a in content["annotations"] if scenes.CLASSES[a["category_id"]] == class_name)
+        box["bbox"][2] -= 1
+
+    edit_json(path, edit)
+
+
+def candidates(rows, classes=None, step=0):
+    """A table from rows of (image, class name, score)."""
+    frame = pl.DataFrame(
+        rows, {"image": pl.String, "class_name": pl.String, "score": pl.Float64}, orient="row"
+    )
+    frame = frame.with_columns(x1=0, y1=0, x2=10, y2=10, step=step)
+    frame = frame.select(tables.CANDIDATES.names()).cast(tables.CANDIDATES)
+    return tables.Table(frame, classes or sorted(set(frame["class_name"])))

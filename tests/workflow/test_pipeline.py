@@ -1,0 +1,252 @@
+"""The whole workflow, under Snakemake, with a model that trains in seconds."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from iodpipe.config.methods import PRESETS
+from iodpipe.data import scenes, tables
+from tests.programs import ROOT, iodpipe, snakemake
+from tests.samples import TINY, edit_json, make_scenes, move_a_box
+
+CONFIG = {
+    "name": "tiny",
+    "data": {"train": "my data/train/annotations.json", "val": "my data/val/annotations.json"},
+    "steps": "2+1+1",  # arch, ball; cross; kite
+    "methods": ["psedet", "joint"],
+    "train": TINY | {"epochs": 8, "lr": 0.003, "backbone_lr_scale": 1},
+    "threads": 1,
+    "shard_size": 20,
+}
+STEPS = Path("results/tiny/psedet/seed0")
+
+
+def make_data(folder):
+    make_scenes(folder / "my data/train", 40)
+    make_scenes(folder / "my data/val", 10, seed=1)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    make_data(folder := tmp_path_factory.mktemp("finished"))
+    return folder, snakemake(folder, CONFIG)
+
+
+@pytest.fixture
+def project(finished, here):
+    """A copy of the finished run, somewhere else and with new mtimes."""
+    shutil.copytree(finished[0], here, symlinks=True, dirs_exist_ok=True, copy_function=shutil.copy)
+    return here
+
+
+def jobs(output):
+    return sorted(re.findall(r"^Job \d+: (\w+: .*)$", output, re.MULTILINE))
+
+
+def stored_models():
+    return {path: path.stat().st_mtime_ns for path in Path("results/_store/train").glob("*/model/*")}
+
+
+def test_the_results_have_their_documented_names_and_columns(project, finished):
+    common = {"labels.parquet", "detections.parquet", "model"}
+    listed = {
+        str(step.relative_to("results/tiny")): {p.name for p in step.iterdir()}
+        for step in Path("results/tiny").glob("*/*/*")
+    }
+    student = common | {"candidates.parquet", "thresholds.parquet"}
+    assert listed == {
+        "psedet/seed0/step0": common,
+        "psedet/seed0/step1": student,
+        "psedet/seed0/step2": student,
+        "joint/seed0/step2": common,
+    }
+    assert (STEPS / "step2/model").resolve().is_relative_to(project)
+    assert pl.read_parquet_schema(STEPS / "step2/labels.parquet") == tables.LABELS
+    assert pl.read_parquet_schema(STEPS / "step2/detections.parquet") == tables.BOXES
+
+    metrics = pl.read_parquet("results/tiny/metrics.parquet")
+    last = metrics.filter(method="psedet", step=2)
+    assert set(last["scope"]) == {"all", "old", "new", "step0", "step1", "step2", *scenes.CLASSES[:4]}
+    assert {"AP", "AP50", "AP75", "APs", "VOC07_AP50", "VOC12_AP50", "AbsGap", "FPP", "Avg"} <= set(
+        last["metric"]
+    )
+    assert not metrics.drop("value").is_duplicated().any()
+    assert "The results are in results/tiny" in finished[1]
+    assert "No step learns star, wedge" in finished[1]
+
+
+def test_each_old_class_comes_from_its_first_model(project):
+    labels = pl.read_parquet(STEPS / "step2/labels.parquet")
+    assert set(labels.select("class_name", "source", "step").rows()) == {
+        ("arch", "pseudo", 0),
+        ("ball", "pseudo", 0),
+        ("cross", "pseudo", 1),
+        ("kite", "annotation", 2),
+    }
+    iodpipe("label", STEPS / "step0/model", STEPS / "step2/labels.parquet", "--out", "direct.parquet")
+    pooled = pl.read_parquet(STEPS / "step2/candidates.parquet").filter(step=0)
+    direct = pl.read_parquet("direct.parquet")
+    best = [
+        rows.group_by("image", "class_name").agg(pl.col("score").max()).sort("image", "class_name")
+        for rows in (pooled, direct)
+    ]
+    assert best[0]["score"].to_list() == pytest.approx(best[1]["score"].to_list(), abs=0.02)
+
+
+def test_a_model_labels_an_image_once_over_all_steps_and_shards(project):
+    dumps = [pl.read_parquet(path) for path in Path("results/_store/label").glob("*/candidates.parquet")]
+    by_base = [image for dump in dumps for image in dump.filter(step=0)["image"].unique()]
+    held = [set(pl.read_parquet(STEPS / f"step{step}/labels.parquet")["image"]) for step in (1, 2)]
+    assert held[0] & held[1]
+    assert len(dumps) == 3 * 2
+    assert sorted(by_base) == sorted(held[0] | held[1])
+
+
+def test_a_second_run_does_nothing_even_in_a_copy(project):
+    assert "Nothing to be done" in snakemake(project, CONFIG)
+
+
+def test_a_forced_rerun_keeps_every_model(project):
+    before = stored_models()
+    assert "already complete" in snakemake(project, CONFIG, "--forcerun", "train")
+    assert stored_models() == before != {}
+
+
+def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(project):
+    short = CONFIG | {"steps": "2+1", "methods": ["psedet"]}
+    (note := project / "results/tiny/notes.txt").write_text("mine")
+    original = (STEPS / "step1/labels.parquet").resolve()
+
+    output = snakemake(project, short | {"methods": [{"name": "psedet", "calibration": {"alpha": 5}}]})
+    assert jobs(output) == [
+        f"{rule}: psedet seed 0 step 1" for rule in ("evaluate", "predict", "train", "union")
+    ]
+    assert (STEPS / "step1/labels.parquet").resolve() != original
+    assert not Path("results/tiny/joint").exists()
+
+    assert jobs(snakemake(project, CONFIG)) == []
+    assert (STEPS / "step1/labels.parquet").resolve() == original
+    assert note.read_text() == "mine"
+
+
+def test_a_changed_validation_box_reruns_only_evaluation(project):
+    move_a_box(Path(CONFIG["data"]["val"]), "arch")
+    assert [job.split(":")[0] for job in jobs(snakemake(project, CONFIG))] == ["evaluate"] * 4 + ["ingest"]
+
+
+def test_deleted_links_and_payloads_come_back(project):
+    (STEPS / "step1/thresholds.parquet").resolve().unlink()
+    shutil.rmtree("results/tiny/joint")
+    assert jobs(snakemake(project, CONFIG)) == ["fit_thresholds: psedet seed 0 step 1"]
+    assert (STEPS / "step1/thresholds.parquet").exists()
+    assert Path("results/tiny/joint/seed0/step2/model/model.json").exists()
+
+
+def test_altering_hidden_annotations_alters_no_training_label(project):
+    """From an empty store, so that the cache can't be what keeps the labels the same."""
+    expected = [pl.read_parquet(STEPS / f"step{step}/labels.parquet") for step in (0, 1)]
+    shutil.rmtree("results")
+    source = Path(CONFIG["data"]["train"])
+    first = set(expected[0]["image"])
+
+    def scramble_later_classes(content):
+        for index, box in enumerate(content["annotations"]):
+            if box["category_id"] > 2:
+                box.update(bbox=[index % 50, 5, 20, 30], image_id=index % 40)
+
+    edit_json(source, scramble_later_classes)
+    snakemake(project, CONFIG | {"steps": "2+1", "methods": ["psedet"]})
+    assert all(
+        pl.read_parquet(STEPS / f"step{step}/labels.parquet").equals(expected[step]) for step in (0, 1)
+    )
+
+    # Step 1's images do show the old classes, whose true boxes are hidden from it too.
+    assert first & set(expected[1]["image"])
+    assert set(expected[1].filter(source="annotation")["class_name"]) == {"cross"}
+
+
+def test_predict_and_evaluate_by_hand_agree_with_the_workflow(project):
+    iodpipe("predict", STEPS / "step2/model", "my data/val", "--out", "found.parquet")
+    result = iodpipe("evaluate", "--truth", CONFIG["data"]["val"], "--detections", "found.parquet", "--json")
+    ours = pl.read_parquet("results/tiny/metrics.parquet").filter(
+        method="psedet", step=2, scope="all", metric="AP"
+    )
+    assert json.loads(result.stdout)["AP"] == pytest.approx(ours["value"].item() * 4 / 6, abs=0.5)
+    assert ours["value"].item() > 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"epochs": 3}, "my.yaml: unknown key 'epochs'"),
+        ({"steps": "5+5"}, "needs 10 classes"),
+        ({"data": {"train": "nowhere.json", "val": CONFIG["data"]["val"]}}, "nowhere.json doesn't exist"),
+        ({"train": {"weights": "nowhere.safetensors"}}, "nowhere.safetensors"),
+    ],
+)
+def test_bad_config_stops_before_any_job(here, change, message):
+    make_data(here)
+    output = snakemake(here, CONFIG | change, fails=True)
+    assert message in output
+    assert not Path("results/_store/ingest").exists()
+
+
+def test_a_corrupt_validation_image_stops_the_run_before_training(here):
+    make_data(here)
+    image = Path("my data/val/000003.jpg")
+    image.write_bytes(image.read_bytes()[:-300])
+    output = snakemake(here, CONFIG, "--keep-going", fails=True)
+    assert "000003.jpg: image file is truncated" in output
+    assert not Path("results/_store/train").exists()
+
+
+def test_a_users_file_inherits_nothing_from_the_demo(here):
+    planned = jobs(snakemake(here, {"data": CONFIG["data"], "steps": "1+1"}, "--dry-run"))
+    assert [job for job in planned if job.startswith(("train", "fetch", "scenes"))] == [
+        "fetch_weights: timm/resnet18.tv_in1k",
+        "train: base seed 0 step 0",
+        "train: psedet seed 0 step 1",
+    ]
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda file: file.stem)
+def test_every_experiment_plans_without_its_data(here, file):
+    output = snakemake(here, None, "--dry-run", "--configfile", file)
+    assert "train: base seed 0 step 0" in jobs(output)
+    assert f"results/{file.stem}/" in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("images", ["all", "disjoint"])
+def test_every_preset_and_selector_runs_with_odd_class_names_and_a_test_split(here, images):
+    make_data(here)
+    odd = ["-x", "{a} $(touch hacked) 'b\"", "=1+1 ü"]
+    for source in CONFIG["data"].values():
+        edit_json(
+            Path(source),
+            lambda content: [
+                kind.update(name=name) for kind, name in zip(content["categories"], odd, strict=False)
+            ],
+        )
+    methods = [*PRESETS, {"name": "queue", "preset": "psedet", "selector": {"queue": 20}}]
+    data = CONFIG["data"] | {"test": CONFIG["data"]["val"]}
+    snakemake(
+        here, CONFIG | {"methods": methods, "images": images, "steps": [odd[:2], odd[2:]], "data": data}
+    )
+    metrics = pl.read_parquet("results/tiny/test-metrics.parquet")
+    assert set(metrics["method"]) == {*PRESETS, "queue"}
+    assert set(metrics.filter(level="class")["scope"]) == set(odd)
+    assert not Path("hacked").exists()
+
+
+@pytest.mark.slow
+def test_in_the_demo_fine_tuning_forgets_and_psedet_does_not(here):
+    assert "finetune" in snakemake(here, None)
+    rows = pl.read_parquet("results/demo/metrics.parquet").filter(step=2, scope="old", metric="AP")
+    old = dict(rows.select("method", "value").rows())
+    assert old["finetune"] < 10
+    assert old["psedet"] > old["joint"] - 5 > 70
