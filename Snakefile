@@ -1,4 +1,4 @@
-"""Incremental object detection: snakemake --cores all [--configfile my.yaml]"""
+# snakemake --cores all [--configfile my.yaml]
 
 # Only when the user gives no file: Snakemake would merge theirs over this one.
 if not workflow.configfiles:

@@ -55,5 +55,5 @@ def candidates(rows, classes=None, step=0):
         rows, {"image": pl.String, "class_name": pl.String, "score": pl.Float64}, orient="row"
     )
     frame = frame.with_columns(x1=0, y1=0, x2=10, y2=10, step=step)
-    frame = frame.select(tables.CANDIDATES.names()).cast(tables.CANDIDATES)
+    frame = frame.pipe(tables.shaped, tables.CANDIDATES)
     return tables.Table(frame, classes or sorted(set(frame["class_name"])))

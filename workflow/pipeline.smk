@@ -1,8 +1,9 @@
-"""Wiring only. `iodpipe.plan` decides the jobs; the rules say what each kind needs from a machine."""
+# Wiring only. `iodpipe.plan` decides the jobs; the rules say what each kind needs from a machine.
 
 from contextlib import contextmanager
 from pathlib import Path
 
+from iodpipe.config.settings import refuse_repeated_keys
 from iodpipe.errors import UserError
 from iodpipe.plan.workflow import Workflow
 
@@ -16,6 +17,9 @@ def plain_errors():
 
 
 with plain_errors():
+    for file in map(Path, workflow.configfiles):
+        if file.suffix != ".json":
+            refuse_repeated_keys(file)
     plan = Workflow(config, Path(workflow.configfiles[-1]))
 for notice in plan.notices:
     logger.warning(notice)

@@ -86,4 +86,4 @@ def predict(model: Model, images: Images, out: OutFile) -> None:
     from iodpipe.inference.detect import detect
 
     found = detect(model, paths, USUAL_OUTPUT)
-    tables.write(out, found.rows.select(tables.BOXES.names()), found.classes)
+    tables.write(out, found.rows.select(*tables.BOXES), found.classes)

@@ -49,7 +49,7 @@ class Experiment(Training):
     steps: scenario.Steps
     images: scenario.Protocol = "with_new_classes"
     base_assigner: AssignerName = "atss"
-    methods: list[Method] = Field(["psedet"], min_length=1, validate_default=True)  # type: ignore[list-item]
+    methods: list[Method] = Field(["psedet"], min_length=1, validate_default=True)
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field([0], min_length=1)
     threads: PositiveInt | None = None
     shard_size: PositiveInt = 10_000

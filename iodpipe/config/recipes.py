@@ -94,7 +94,7 @@ class Training(Settings):
 
     detector: DetectorName = "gfl"
     recipe: RecipeName = "small"
-    train: Recipe = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    train: Recipe = Field(default_factory=dict, validate_default=True)
     assigner: AssignerName = "dynamic"
 
     @field_validator("train", mode="before")

@@ -43,7 +43,7 @@ class Dataset:
             )
         boxes, repairs = _repair(boxes)
         area = pl.col("area").fill_null((pl.col("x2") - pl.col("x1")) * (pl.col("y2") - pl.col("y1")))
-        boxes = boxes.with_columns(area, score=1).select(tables.ANNOTATIONS.names()).cast(tables.ANNOTATIONS)
+        boxes = boxes.with_columns(area, score=1).pipe(tables.shaped, tables.ANNOTATIONS)
         return cls(sized, boxes, listing.classes, repairs)
 
     @classmethod

@@ -36,4 +36,4 @@ def split_step(
             "Choose other classes or another protocol."
         )
     labels = boxes.with_columns(quality=1, source=pl.lit("annotation"), step=step, role=pl.lit("target"))
-    return images, labels.select(tables.LABELS.names()).cast(tables.LABELS).sort(tables.BOXES.names())
+    return images, labels.pipe(tables.shaped, tables.LABELS).sort(*tables.BOXES)

@@ -15,24 +15,23 @@ from iodpipe.files import atomic
 FORMAT = 1
 CORNERS = ["x1", "y1", "x2", "y2"]
 
-IMAGES = pl.Schema({"image": pl.String})
-BOXES = pl.Schema(
-    {**IMAGES, "class_name": pl.String, **dict.fromkeys(CORNERS, pl.Float32), "score": pl.Float32}
-)
-ANNOTATIONS = pl.Schema({**BOXES, "area": pl.Float64, "crowd": pl.Boolean, "difficult": pl.Boolean})
-CANDIDATES = pl.Schema({**BOXES, "step": pl.Int32})
-LABELS = pl.Schema({**BOXES, "quality": pl.Float32, "source": pl.String, "step": pl.Int32, "role": pl.String})
-CLASS_SCORES = pl.Schema({"class_name": pl.String, "score": pl.Float32})
-THRESHOLDS = pl.Schema({"class_name": pl.String, "threshold": pl.Float32})
-SCORES = pl.Schema({"class_name": pl.String, "metric": pl.String, "value": pl.Float64})
-METRICS = pl.Schema(
-    {
-        **dict.fromkeys(["method", "detector", "scenario"], pl.String),
-        **dict.fromkeys(["seed", "step"], pl.Int64),
-        **dict.fromkeys(["scope", "level", "metric"], pl.String),
-        "value": pl.Float64,
-    }
-)
+Columns = dict[str, Any]
+"""From a column's name to its Polars type."""
+
+IMAGES: Columns = {"image": pl.String}
+CLASS_SCORES: Columns = {"class_name": pl.String, "score": pl.Float32}
+BOXES = IMAGES | {"class_name": pl.String} | dict.fromkeys([*CORNERS, "score"], pl.Float32)
+ANNOTATIONS = BOXES | {"area": pl.Float64, "crowd": pl.Boolean, "difficult": pl.Boolean}
+CANDIDATES = BOXES | {"step": pl.Int32}
+LABELS = BOXES | {"quality": pl.Float32, "source": pl.String, "step": pl.Int32, "role": pl.String}
+THRESHOLDS: Columns = {"class_name": pl.String, "threshold": pl.Float32}
+SCORES: Columns = {"class_name": pl.String, "metric": pl.String, "value": pl.Float64}
+METRICS: Columns = {
+    **dict.fromkeys(["method", "detector", "scenario"], pl.String),
+    **dict.fromkeys(["seed", "step"], pl.Int64),
+    **dict.fromkeys(["scope", "level", "metric"], pl.String),
+    "value": pl.Float64,
+}
 
 # What a column means when a user's own table leaves it out.
 _DEFAULTS = {"quality": 1.0, "source": "annotation", "step": 0, "role": "target"}
@@ -49,6 +48,11 @@ class Table:
     """The classes that the table speaks for, in learning order. Some may have no row."""
 
 
+def shaped(rows: pl.DataFrame, schema: Columns) -> pl.DataFrame:
+    """Exactly these columns, in their order and types."""
+    return rows.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
+
+
 def provenance() -> dict[str, Any]:
     return {"format": FORMAT, "version": __version__, "command": sys.argv[1:]}
 
@@ -63,7 +67,7 @@ def write(path: Path, rows: pl.DataFrame, classes: list[str] | None = None) -> N
         rows.write_parquet(draft, metadata={"iodpipe": json.dumps({**provenance(), "classes": classes})})
 
 
-def read(path: Path, schema: pl.Schema) -> Table:
+def read(path: Path, schema: Columns) -> Table:
     """Read one of our tables, or a user's with the same columns. Other columns are kept as they are."""
     if not path.is_file():
         raise UserError(f"{path} {'is a folder, not a Parquet file' if path.is_dir() else 'does not exist'}.")
@@ -80,7 +84,7 @@ def read(path: Path, schema: pl.Schema) -> Table:
     return Table(rows, classes)
 
 
-def _conform(path: Path, rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+def _conform(path: Path, rows: pl.DataFrame, schema: Columns) -> pl.DataFrame:
     absent = [name for name in schema if name not in rows.columns]
     if required := [name for name in absent if name not in _DEFAULTS]:
         raise UserError(

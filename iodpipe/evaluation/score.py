@@ -50,10 +50,10 @@ def score(truth: Dataset, found: pl.DataFrame) -> pl.DataFrame:
         "category_id"
     )
     wanted, found = (
-        rows.cast(dict.fromkeys(tables.CORNERS, pl.Float64))  # type: ignore[arg-type]
+        rows.cast(dict.fromkeys(tables.CORNERS, pl.Float64))
         .join(images, on="image", maintain_order="left")
         .join(classes, on="class_name", maintain_order="left")
-        for rows in (truth.boxes, found.select(tables.BOXES.names()))
+        for rows in (truth.boxes, found.select(*tables.BOXES))
     )
     if wanted.is_empty():
         raise UserError("The data set has no box to evaluate against.")

@@ -62,7 +62,7 @@ def detect(model: Path, paths: list[str], settings: Views) -> tables.Table:
         "score": scores,
         "step": np.full(len(scores), card.step),
     }
-    return tables.Table(pl.DataFrame(columns).cast(tables.CANDIDATES), card.classes)
+    return tables.Table(tables.shaped(pl.DataFrame(columns), tables.CANDIDATES), card.classes)
 
 
 @torch.inference_mode()

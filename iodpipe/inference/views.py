@@ -53,7 +53,7 @@ def best_of_view(found: Found, view: View, settings: Views) -> Found:
     """The view's best boxes over the score threshold, in the original's pixels. There is no NMS yet."""
     found = found.only(found.scores > settings.min_score)
     found = found._replace(boxes=view.invert(found.boxes))
-    found = found.only((found.boxes[:, 2:] > found.boxes[:, :2]).all(axis=1))
+    found = found.only((found.boxes[:, 2:] - found.boxes[:, :2]).min(axis=1) > 0)
     return found.only(np.argsort(-found.scores, kind="stable")[: settings.per_view])
 
 

@@ -20,7 +20,7 @@ def pool(dumps: Sequence[Table], images: pl.DataFrame) -> Table:
         if new := [name for name in dump.classes if name not in classes]:
             supplied = new
             classes += new
-        rows = dump.rows.select(CANDIDATES.names()).filter(pl.col("class_name").is_in(supplied))
+        rows = dump.rows.select(*CANDIDATES).filter(pl.col("class_name").is_in(supplied))
         parts.append(rows.join(images, on="image", how="semi", maintain_order="left"))
     # An image's rows come from one shard per model, so this order doesn't depend on the sharding.
     return Table(pl.concat(parts).sort("image", maintain_order=True), classes)

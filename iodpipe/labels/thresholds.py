@@ -5,7 +5,7 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from iodpipe.config.methods import Selector
-from iodpipe.data.tables import THRESHOLDS, Table
+from iodpipe.data.tables import THRESHOLDS, Table, shaped
 
 _STATISTICS = {"candidates": pl.Int64, "kept": pl.Int64, "lower_mean": pl.Float64, "upper_mean": pl.Float64}
 _WINDOW_VALUES_AT_ONCE = 2**20
@@ -74,10 +74,10 @@ def _fit_queue(rows: pl.DataFrame, length: int, seed: int) -> pl.DataFrame:
     images = rows.select(pl.col("image").unique().sort())
     turns = images.with_columns(turn=np.random.default_rng(seed).permutation(images.height))
     rows = rows.join(turns, on="image").sort("class_name", "turn", "score", descending=[False, False, True])
-    schema = pl.Schema({**THRESHOLDS, "image": pl.String, "candidates": pl.Int64})
+    schema = THRESHOLDS | {"image": pl.String, "candidates": pl.Int64}
     fits = [pl.DataFrame(schema=schema)]
     for part in rows.partition_by("class_name"):
         visits = part.group_by("class_name", "image", maintain_order=True).len("candidates")
         found = queue_thresholds(part["score"].to_numpy(), visits["candidates"].cum_sum().to_numpy(), length)
-        fits.append(visits.with_columns(threshold=found).select(schema.names()).cast(schema))
+        fits.append(visits.with_columns(threshold=found).pipe(shaped, schema))
     return pl.concat(fits).with_columns(rule=pl.lit("queue"))

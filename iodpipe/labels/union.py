@@ -34,7 +34,7 @@ def decide(
 
 def unite(annotations: Table, decided: Table) -> Table:
     pseudo = decided.rows.filter("kept").with_columns(source=pl.lit("pseudo"), role=pl.lit("target"))
-    rows = pl.concat(part.select(LABELS.names()) for part in (annotations.rows, pseudo))
+    rows = pl.concat(part.select(*LABELS) for part in (annotations.rows, pseudo))
     return Table(
         rows.sort("image", maintain_order=True), list(dict.fromkeys(decided.classes + annotations.classes))
     )

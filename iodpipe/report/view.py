@@ -45,8 +45,7 @@ def collect_metrics(manifest: Manifest, split: str) -> pl.DataFrame:
     return (
         metrics.with_derived(pl.concat(parts), joint)
         .with_columns(detector=pl.lit(manifest.settings["detector"]), scenario=pl.lit(manifest.scenario))
-        .select(tables.METRICS.names())
-        .cast(tables.METRICS)
+        .pipe(tables.shaped, tables.METRICS)
     )
 
 

@@ -27,7 +27,7 @@ def test_classes_survive_without_rows_and_under_any_path(tmp_path):
 def test_a_pandas_table_is_accepted(tmp_path):
     pd.DataFrame([ROW], index=[5]).astype({"class_name": "category"}).to_parquet(tmp_path / "t.parquet")
     table = tables.read(tmp_path / "t.parquet", tables.LABELS)
-    assert table.rows.select(tables.LABELS.names()).row(0) == (*ROW.values(), 1, "annotation", 0, "target")
+    assert table.rows.select(*tables.LABELS).row(0) == (*ROW.values(), 1, "annotation", 0, "target")
 
 
 @pytest.mark.parametrize(

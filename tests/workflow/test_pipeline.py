@@ -195,6 +195,11 @@ def test_bad_config_stops_before_any_job(here, change, message):
     assert not Path("results/_store/ingest").exists()
 
 
+def test_a_key_that_is_set_twice_is_refused(here):
+    (here / "twice.yaml").write_text("steps: 1+1\ntrain:\n  epochs: 1\n  epochs: 2\n")
+    assert "line 4: `epochs` is set twice" in snakemake(here, None, "--configfile", "twice.yaml", fails=True)
+
+
 def test_a_corrupt_validation_image_stops_the_run_before_training(here):
     make_data(here)
     image = Path("my data/val/000003.jpg")

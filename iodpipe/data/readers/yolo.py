@@ -31,7 +31,7 @@ def _locate(image_list: Path, name: Path) -> Path:
     """Darknet's lists, which CVAT writes too, start from a `data` folder that the export doesn't have."""
     here = image_list.parent
     places = [here / name, here.joinpath(*name.parts[1:]), name]
-    return Path(os.path.normpath(next(filter(Path.is_file, places), places[0])))
+    return Path(os.path.normpath(next((place for place in places if place.is_file()), places[0])))
 
 
 def _label_files(image: Path) -> list[Path]:
