@@ -13,6 +13,7 @@ _NO_LIBGL = (
 def main() -> None:
     from iodpipe.cli.app import app
 
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="iodpipe")
     except UserError as error:

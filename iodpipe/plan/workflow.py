@@ -23,14 +23,14 @@ class Workflow:
     program = f"{shlex.quote(sys.executable)} -m iodpipe"  # Needs no activated environment.
 
     def __init__(self, config: dict[str, Any], file: Path) -> None:
-        self.config: Experiment = Experiment.parse({"name": file.stem, **config}, str(file))
+        self.config = Experiment.parse({"name": file.stem, **config}, str(file))
         self.survey = survey(self.config)
         plan = Planner(self.config, self.survey.fingerprints, self.survey.groups).plan
         self.jobs, self.manifest = plan.jobs, plan.manifest
         self._complete = {key for key, job in self.jobs.items() if job.out.exists()}
 
         view_digest = digest(VIEW_VERSION, asdict(self.manifest))
-        self.folder = Path(STORE.parent, self.config.name)
+        self.folder = STORE.parent / self.config.name
         self.manifest_file = STORE / "publish" / view_digest / "manifest.json"
         self.view_marker = self.folder / f".view-{view_digest}"
         self._drop_stale_markers()

@@ -141,6 +141,7 @@ def test_oddities_give_the_clean_result(tmp_path, write, file, old, new):
         (coco, "labels.json", '"category_id": 1', '"category_id": 9', "annotation 1 .* category 9"),
         (coco, "labels.json", "[10, 20, 40, 40]", "[10, 20, 40]", r"annotations\[0\].bbox"),
         (coco, "labels.json", "[10, 20, 40, 40]", '[10, 20, 40, "nan"]', "annotation 0 .* finite"),
+        (coco, "labels.json", '"cat"', '" "', "class name '' is empty"),
         (coco, "labels.json", '"id": 1', '"id": 0', "stands for both cat and dog"),
         (coco, "labels.json", '"width": 100', '"width": 200', "resized or rotated"),
         (coco, "labels.json", '"a.jpg"', '"b.jpg"', "b.jpg: No such file"),

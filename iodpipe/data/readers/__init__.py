@@ -1,5 +1,6 @@
 """One reader per annotation format."""
 
+import re
 from pathlib import Path
 
 from iodpipe.data import images
@@ -12,6 +13,16 @@ _SOURCES = "Give a COCO JSON file, a VOC split list or folder of XML files, or a
 
 
 def read_listing(source: Path) -> Listing:
+    listing = _by_format(source)
+    for name in listing.classes:
+        if not name or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+            raise UserError(
+                f"{source}: the class name {name!r} is empty or has a control character. Rename it."
+            )
+    return listing
+
+
+def _by_format(source: Path) -> Listing:
     if not source.exists():
         raise UserError(f"{source} doesn't exist (looked from {Path.cwd()}). {_SOURCES}")
     if source.is_dir():

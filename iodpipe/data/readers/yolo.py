@@ -49,6 +49,8 @@ def _read(source: Path, found: list[Path]) -> Listing:
         raise UserError(f"{source} holds no image and no VOC XML file.")
     names_file = _names_file(source, found[0])
     names = _class_names(names_file)
+    if not names:
+        raise UserError(f"{names_file} names no class.")
     listing = Listing(classes=list(dict.fromkeys(names.values())), files=[names_file], fractions=True)
     labelled = False
     for image in found:
