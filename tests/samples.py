@@ -4,7 +4,7 @@ import json
 
 import polars as pl
 
-from iodpipe.config.recipes import with_overrides
+from iodpipe.config.detectors import DETECTORS
 from iodpipe.data import scenes, tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.readers import read_listing
@@ -19,10 +19,15 @@ TINY = {
     "warmup": 0,
     "batch_size": 4,
 }
+TINY_RCNN = {key: TINY[key] for key in TINY if key != "stacked_convs"} | {
+    "fc_channels": 64,
+    "proposals": 60,
+    "rois": 32,
+}
 
 
 def tiny_recipe(**overrides):
-    return with_overrides("small", TINY | overrides)
+    return DETECTORS["gfl"].recipes["small"].overridden(TINY | overrides)
 
 
 def read(source):

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from iodpipe.config.methods import USUAL_OUTPUT
-from iodpipe.config.recipes import Training
+from iodpipe.config.training import Training
 from iodpipe.data import tables
 from iodpipe.data.split import split_step
 from iodpipe.detectors.detector import Targets
 from iodpipe.evaluation.score import score
 from iodpipe.inference.detect import detect
-from iodpipe.training.train import train
+from iodpipe.training.train import Start, train
 from tests.detectors import stock
 from tests.samples import TINY, make_scenes, read
 
@@ -38,7 +38,11 @@ def test_a_model_learns(device, tmp_path, monkeypatch):
     data = read(make_scenes(tmp_path / "scenes", 24))
     tables.write(labels := tmp_path / "labels.parquet", split_step(data, data.classes, 0, "all")[1])
     train(
-        labels, tmp_path, Training(train=TINY | {"epochs": 40, "lr": 0.003, "backbone_lr_scale": 1}), seed=0
+        labels,
+        tmp_path,
+        Training(train=TINY | {"epochs": 40, "lr": 0.003, "backbone_lr_scale": 1}),
+        0,
+        Start(),
     )
     found = detect(tmp_path, data.images["image"].to_list(), USUAL_OUTPUT)
     assert score(data, found.rows).filter(metric="AP50")["value"].mean() > 60

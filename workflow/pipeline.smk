@@ -45,4 +45,5 @@ onsuccess:
 include: "rules/data.smk"
 include: "rules/training.smk"
 include: "rules/labels.smk"
+include: "rules/fachd.smk"
 include: "rules/evaluation.smk"

@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 from iodpipe import __version__
-from iodpipe.cli import data, labels, models, results
+from iodpipe.cli import data, fachd, labels, models, results
 from iodpipe.progress import log
 
 app = typer.Typer(
@@ -75,6 +75,11 @@ for _command in (
     labels.pool,
     labels.fit_thresholds,
     labels.union,
+    models.train_intermediate,
+    fachd.teacher_targets,
+    fachd.prototypes,
+    fachd.drift,
+    fachd.replay,
     models.predict,
     results.evaluate,
     results.publish,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import Candidates, OutFile, OutFolder, require_distinct
+from iodpipe.cli.parameters import Candidates, OutFile, OutFolder, given, require_distinct
 from iodpipe.files import new_folder
 from iodpipe.progress import log
 
@@ -31,6 +31,7 @@ def fit_thresholds(
     out: OutFile,
     queue: Annotated[int | None, Option(help="Use the paper's sliding queue, of this length.")] = None,
     fixed: Annotated[float | None, Option(help="Use this threshold for every class.")] = None,
+    mixture: Annotated[bool, Option("--mixture", help="Use FaCHD's Gaussian mixture.")] = False,
     noise: Annotated[
         float | None,
         Option(help="The threshold of a class whose upper cluster's mean is under it. [default: 0.2]"),
@@ -43,7 +44,7 @@ def fit_thresholds(
     from iodpipe.labels import thresholds
 
     require_distinct(out, candidates)
-    selector = Selector.parse(_given(queue=queue, fixed=fixed, noise=noise), "fit-thresholds")
+    selector = Selector.parse(given(queue=queue, fixed=fixed, mixture=mixture, noise=noise), "fit-thresholds")
     table = tables.read(candidates, tables.BOXES if queue else tables.CLASS_SCORES)
     tables.write(out, thresholds.fit_thresholds(table, selector, seed), table.classes)
     log.info(f"thresholds for {len(table.classes)} classes, from {table.rows.height} candidates")
@@ -57,21 +58,22 @@ def union(
     alpha: Annotated[float | None, Option(help="The steepness of the calibration. [default: 10]")] = None,
     delta: Annotated[float | None, Option(help="The score whose quality is one half. [default: 0.5]")] = None,
     hard: Annotated[bool, Option("--hard", help="Give every pseudo-label the quality 1.")] = False,
+    max_overlap: Annotated[
+        float | None, Option(min=0, max=1, help="Reject what overlaps a real box by more IoU.")
+    ] = None,
 ) -> None:
     """Write a student's labels.parquet, and candidates.parquet with what was decided."""
     from iodpipe.config.methods import Calibration
     from iodpipe.data import tables
-    from iodpipe.labels.union import decide, unite
+    from iodpipe.labels.union import decide, unite, yield_to_real_boxes
 
-    calibration = None if hard else Calibration.parse(_given(alpha=alpha, delta=delta), "union")
+    calibration = None if hard else Calibration.parse(given(alpha=alpha, delta=delta), "union")
     with new_folder(out) as draft:
         real, pooled = tables.read(annotations, tables.LABELS), tables.read(candidates, tables.CANDIDATES)
         decided = decide(pooled.rows, tables.read(thresholds, tables.THRESHOLDS).rows, calibration)
+        if max_overlap is not None:
+            decided = yield_to_real_boxes(decided, real.rows, max_overlap)
         labels = unite(real, tables.Table(decided, pooled.classes))
         tables.write(draft / "candidates.parquet", decided, pooled.classes)
         tables.write(draft / "labels.parquet", labels.rows, labels.classes)
     log.info(f"{real.rows.height} real boxes, and {decided['kept'].sum()} of {decided.height} candidates")
-
-
-def _given(**options: float | None) -> dict[str, float]:
-    return {name: value for name, value in options.items() if value is not None}

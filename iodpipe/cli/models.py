@@ -2,13 +2,24 @@
 
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import Images, Model, OutFile, OutFolder, mapping, require_distinct
+from iodpipe.cli.parameters import Images, Model, OutFile, OutFolder, given, mapping, require_distinct
 from iodpipe.errors import UserError
 from iodpipe.files import atomic, new_folder
+
+if TYPE_CHECKING:
+    from iodpipe.config.training import Training
+
+Labels = Annotated[Path, Argument(help="The labels to train on, from `split` or `union`.")]
+Imagenet = Annotated[Path | None, Option(help="The recipe's ImageNet weights, already fetched.")]
+Detector = Annotated[str, Option(help="gfl or faster_rcnn.")]
+Recipe = Annotated[str, Option(help="small or paper.")]
+Overrides = Annotated[str, Option("--set", help="Overrides of the recipe: '{epochs: 4}'.")]
+Assigner = Annotated[str | None, Option(help="For GFL, dynamic (the default) or atss.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1)]
 
 
 def fetch_weights(
@@ -22,30 +33,62 @@ def fetch_weights(
 
 
 def train(
-    labels: Annotated[Path, Argument(help="The labels to train on, from `split` or `union`.")],
+    labels: Labels,
     out: OutFolder,
     previous: Annotated[Path | None, Option(help="The model to start from, and add classes to.")] = None,
-    imagenet: Annotated[Path | None, Option(help="The recipe's ImageNet weights, already fetched.")] = None,
-    detector: str = "gfl",
-    recipe: Annotated[str, Option(help="small or paper.")] = "small",
-    overrides: Annotated[str, Option("--set", help="Overrides of the recipe: '{epochs: 4}'.")] = "{}",
-    assigner: Annotated[str, Option(help="atss or dynamic.")] = "atss",
-    seed: Annotated[int, Option(min=0, max=2**32 - 1)] = 0,
+    imagenet: Imagenet = None,
+    intermediate: Annotated[Path | None, Option(help="Distil from this model and the previous one.")] = None,
+    teacher_targets: Annotated[Path | None, Option(help="Their cached targets; else they run live.")] = None,
+    alpha: Annotated[float | None, Option(help="The weight of the distillation loss.")] = None,
+    detector: Detector = "gfl",
+    recipe: Recipe = "small",
+    overrides: Overrides = "{}",
+    assigner: Assigner = None,
+    seed: Seed = 0,
 ) -> None:
     """Train a model on a table of labels."""
-    from iodpipe.config.recipes import Training
+    from iodpipe.config.methods import Distillation
 
-    given = {
+    settings = _training(detector, recipe, overrides, assigner)
+    if not intermediate and (teacher_targets or alpha is not None):
+        raise UserError("--teacher-targets and --alpha are for distillation, which needs --intermediate.")
+    alpha = Distillation.parse(given(alpha=alpha), "train").alpha
+    with new_folder(out) as draft:
+        from iodpipe.training.train import Start, Teaching, train
+
+        teaching = Teaching(intermediate, alpha, teacher_targets) if intermediate else None
+        train(labels, draft, settings, seed, Start(previous, imagenet), teaching)
+
+
+def train_intermediate(
+    labels: Labels,
+    out: OutFolder,
+    previous: Annotated[Path | None, Option(help="Start from this model, less its classes.")] = None,
+    imagenet: Imagenet = None,
+    detector: Detector = "faster_rcnn",
+    recipe: Recipe = "small",
+    overrides: Overrides = "{}",
+    assigner: Assigner = None,
+    seed: Seed = 0,
+) -> None:
+    """Train FaCHD's second teacher, which knows one step's classes alone."""
+    settings = _training(detector, recipe, overrides, assigner)
+    with new_folder(out) as draft:
+        from iodpipe.training.train import Start, train
+
+        train(labels, draft, settings, seed, Start(previous, imagenet, keep_classes=False))
+
+
+def _training(detector: str, recipe: str, overrides: str, assigner: str | None) -> "Training":
+    from iodpipe.config.training import Training
+
+    options = {
         "detector": detector,
         "recipe": recipe,
         "train": mapping(overrides, "--set"),
         "assigner": assigner,
     }
-    settings = Training.parse(given, "train")
-    with new_folder(out) as draft:
-        from iodpipe.training.train import train
-
-        train(labels, draft, settings, seed, previous, imagenet)
+    return Training.parse(options, "train")
 
 
 def label(

@@ -30,6 +30,11 @@ def mapping(text: str, option: str) -> dict[str, Any]:
     raise UserError(f"{option}: {text!r} must be a mapping, such as '{{key: value, other: 2}}'.")
 
 
+def given(**options: float | None) -> dict[str, float]:
+    """The options that the user set. The others keep the defaults of their settings."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def require_distinct(out: Path, *inputs: Path) -> None:
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise UserError(f"--out would replace the input {out}. Choose another name.")

@@ -3,12 +3,22 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from iodpipe.config import scenario
-from iodpipe.config.methods import Method
-from iodpipe.config.recipes import AssignerName, Training
+from iodpipe.config.detectors import DETECTORS, AssignerName
+from iodpipe.config.methods import PRESETS, Method
+from iodpipe.config.recipes import SCHEDULE_KEYS, Recipe
 from iodpipe.config.settings import FolderName, Settings
+from iodpipe.config.training import Training, kind_of
 
 
 class Scenes(Settings):
@@ -48,7 +58,8 @@ class Experiment(Training):
     classes: scenario.ClassOrder = "alphabetical"
     steps: scenario.Steps
     images: scenario.Protocol = "with_new_classes"
-    base_assigner: AssignerName = "atss"
+    increment: SerializeAsAny[Recipe]
+    base_assigner: AssignerName = Field(None, validate_default=True)
     methods: list[Method] = Field(["psedet"], min_length=1, validate_default=True)
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field([0], min_length=1)
     threads: PositiveInt | None = None
@@ -61,6 +72,41 @@ class Experiment(Training):
     @classmethod
     def _one_or_many(cls, given: Any) -> Any:
         return given if isinstance(given, list) else [given]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pair_overrides(cls, given: Any) -> Any:
+        """`train` holds in every step, and `increment` then overrides it after step 0."""
+        return given | {"increment": (given.get("train") or {}, given.get("increment") or {})}
+
+    @field_validator("increment", mode="before")
+    @classmethod
+    def _after_step_0(cls, given: tuple[Any, Any], info: ValidationInfo) -> Recipe:
+        kind, name = kind_of(info), info.data.get("recipe", "small")
+        recipe = kind.recipes[name].overridden(kind.increments.get(name, {}))
+        if "train" not in info.data:  # Its fault is reported already.
+            return recipe
+        recipe = recipe.overridden(given[0]).overridden(given[1])
+        for key, value in recipe:
+            if key not in SCHEDULE_KEYS and value != getattr(info.data["train"], key):
+                raise ValueError(
+                    f"`{key}` can't change between steps. These can: {', '.join(SCHEDULE_KEYS)}."
+                )
+        return recipe
+
+    @model_validator(mode="after")
+    def _methods_fit_detector(self) -> Self:
+        for method in self.methods:
+            if method.needs_two_stages and not DETECTORS[self.detector].two_stage:
+                others = ", ".join(name for name, kind in DETECTORS.items() if kind.two_stage)
+                presets = ", ".join(
+                    name for name in PRESETS if not Method.model_validate(name).needs_two_stages
+                )
+                raise ValueError(
+                    f"methods: {method.name} needs a two-stage detector. Set `detector: {others}`, "
+                    f"which runs every method, or choose one that {self.detector} runs: {presets}."
+                )
+        return self
 
     @model_validator(mode="after")
     def _no_folder_twice(self) -> Self:

@@ -1,8 +1,8 @@
 """A method is a set of settings over one training path."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from iodpipe.config.settings import FolderName, Fraction, Settings
 from iodpipe.errors import suggestion
@@ -15,30 +15,48 @@ class Views(Settings):
     mirror: bool = True
     min_score: Fraction = 0.05
     per_view: PositiveInt | None = 500
-    nms_iou: Fraction = 0.4
+    nms_iou: Fraction | None = 0.4  # None is the detector's own.
     max_boxes: PositiveInt | None = None
 
 
-USUAL_OUTPUT = Views(scales=(1.0,), mirror=False, per_view=None, nms_iou=0.6, max_boxes=100)
+USUAL_OUTPUT = Views(scales=(1.0,), mirror=False, per_view=None, nms_iou=None, max_boxes=100)
 
 
 class Selector(Settings):
-    """Two-means over all of a class's scores, unless `queue` or `fixed` is set."""
+    """Two-means over all of a class's scores, unless `queue`, `fixed` or `mixture` is set."""
 
     queue: Annotated[int, Field(ge=2, le=100_000)] | None = None
     fixed: Fraction | None = None
+    mixture: bool = False
     noise: Fraction = 0.2  # Calibration values a label with this score at under 5% of a real one.
+    max_overlap: Fraction | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if self.queue is not None and self.fixed is not None:
-            raise ValueError("set either `queue` or `fixed`, not both.")
+        if (self.queue is not None) + (self.fixed is not None) + self.mixture > 1:
+            raise ValueError("set only one of `queue`, `fixed` and `mixture`.")
         return self
 
 
 class Calibration(Settings):
     alpha: PositiveFloat = 10.0
     delta: Fraction = 0.5
+
+
+class Distillation(Settings):
+    alpha: PositiveFloat = 1.0
+    intermediate: Literal["imagenet", "previous"] = "imagenet"
+
+
+class Replay(Settings):
+    local: NonNegativeInt = 9
+    similarity: Fraction = 0.6
+    compensate: bool = True
+    sigma: PositiveFloat = 0.5
+    iterations: NonNegativeInt = 100
+    lr: PositiveFloat = 1e-3
+    new_weight: NonNegativeFloat = 0.4
+    background_weight: NonNegativeFloat = 4.0
 
 
 class Method(Settings):
@@ -50,6 +68,13 @@ class Method(Settings):
     temporal: bool = True
     selector: Selector = Selector()
     calibration: Calibration | None = Calibration()
+    distillation: Distillation | None = None
+    replay: Replay | None = None
+
+    @property
+    def needs_two_stages(self) -> bool:
+        """These parts work on an RPN's regions."""
+        return bool(self.distillation or self.replay or self.selector.mixture)
 
     @model_validator(mode="before")
     @classmethod
@@ -65,14 +90,15 @@ class Method(Settings):
                 "A method of your own is written {name: mine, preset: psedet, ...}."
             )
         merged = {"preset": preset, **PRESETS[preset], **given}
-        if isinstance(given.get("views"), dict):
-            merged["views"] = PRESETS[preset].get("views", {}) | given["views"]
+        for group in ("views", "distillation", "replay"):
+            if isinstance(given.get(group), dict):
+                merged[group] = PRESETS[preset].get(group, {}) | given[group]
         return merged
 
     @model_validator(mode="after")
     def _no_idle_settings(self) -> Self:
-        if self.joint and self.pseudo_labels:
-            raise ValueError("a joint model trains on all real boxes, and no pseudo-labels.")
+        if self.joint and (self.pseudo_labels or self.distillation or self.replay):
+            raise ValueError("a joint model trains once, on all real boxes, with no earlier model's help.")
         for key in ("views", "temporal", "selector", "calibration"):
             if not self.pseudo_labels and getattr(self, key) != Method.model_fields[key].default:
                 raise ValueError(f"`{key}` has no effect on a method with no pseudo-labels.")
@@ -81,13 +107,24 @@ class Method(Settings):
 
 _HARD_LABELS = {"temporal": False, "calibration": None}
 _KEEP_ALL = {"selector": {"fixed": 0}}
+_MIXTURE = {
+    **_HARD_LABELS,
+    "views": USUAL_OUTPUT.model_dump(),
+    "selector": {"mixture": True, "max_overlap": 0.7},
+}
 
-# Between `finetune` and `psedet` stands the ladder of the paper's Table 3.
 PRESETS: dict[str, dict[str, Any]] = {
     "finetune": {"pseudo_labels": False},
+    "joint": {"joint": True, "pseudo_labels": False},
+    # The ladder of PseDet's Table 3.
     "pseudo": {**_HARD_LABELS, **_KEEP_ALL, "views": USUAL_OUTPUT.model_dump()},
     "pseudo+spatial": {**_HARD_LABELS, **_KEEP_ALL},
     "pseudo+spatial+selector": _HARD_LABELS,
     "psedet": {},
-    "joint": {"joint": True, "pseudo_labels": False},
+    # FaCHD's baseline, and the ladder of its Table 6.
+    "mixture": _MIXTURE,
+    "mixture+distillation": {**_MIXTURE, "distillation": {}},
+    "mixture+distillation+replay": {**_MIXTURE, "distillation": {}, "replay": {"compensate": False}},
+    "fachd": {**_MIXTURE, "distillation": {}, "replay": {}},
+    "psedet+fachd": {"distillation": {}, "replay": {}},
 }

@@ -11,9 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, inf
 
-from iodpipe.config.recipes import AssignerName
+from iodpipe.config.detectors import AssignerName
 from iodpipe.detectors.boxes import centre, from_sides, iou, sides
 from iodpipe.detectors.detector import Targets
+from iodpipe.detectors.pyramids import best_per_level
 
 ANCHOR_STRIDES = 8  # ATSS's square anchor, in strides.
 _ATSS_PER_LEVEL = 9
@@ -40,11 +41,7 @@ def atss(grid: Grid, targets: Targets, _logits: Tensor, _boxes: Tensor) -> Bids:
     """Of each level's nine nearest anchors, those in the box with an IoU of at least mean + deviation."""
     boxes = targets.boxes[:, None]
     distances = (grid.points - centre(boxes)).norm(dim=-1).where(grid.valid[targets.image], inf)
-    nearest, start = [], 0
-    for level in distances.split(grid.per_level, dim=1):
-        nearest.append(level.topk(min(_ATSS_PER_LEVEL, level.shape[1]), largest=False).indices + start)
-        start += level.shape[1]
-    chosen = torch.cat(nearest, dim=1)
+    chosen = best_per_level(-distances, grid.per_level, _ATSS_PER_LEVEL)
 
     points, half_sides = grid.points[chosen], grid.strides[chosen, None] * ANCHOR_STRIDES / 2
     overlaps = iou(from_sides(points, half_sides.expand(-1, -1, 4)), boxes)

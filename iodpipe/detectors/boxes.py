@@ -19,6 +19,11 @@ def from_sides(points: Tensor, distances: Tensor) -> Tensor:
     return torch.cat([points - distances[..., :2], points + distances[..., 2:]], dim=-1)
 
 
+def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """To an image of (width, height)."""
+    return boxes.clamp(min=0).minimum(sizes.tile(2))
+
+
 def iou(a: Tensor, b: Tensor) -> Tensor:
     overlap, union = _overlap_and_union(a, b)
     return overlap / union

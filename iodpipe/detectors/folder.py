@@ -4,28 +4,36 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pydantic import SerializeAsAny, ValidationInfo, field_validator
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from iodpipe.config.recipes import AssignerName, DetectorName, Recipe
+from iodpipe.config.detectors import AssignerName, DetectorName
+from iodpipe.config.recipes import Recipe
 from iodpipe.config.settings import Settings
+from iodpipe.config.training import kind_of
 from iodpipe.data.tables import require_known_format
 from iodpipe.detectors.detector import Detector, load_exactly
 from iodpipe.errors import UserError
 from iodpipe.files import read_text
 
-CARD, WEIGHTS = "model.json", "weights.safetensors"
+CARD, WEIGHTS, HISTORY = "model.json", "weights.safetensors", "history.parquet"
 
 
 class Card(Settings):
     detector: DetectorName
     groups: list[list[str]]
     """The classes that each step added."""
-    recipe: Recipe
+    recipe: SerializeAsAny[Recipe]
     assigner: AssignerName
     seed: int
     provenance: dict[str, Any]
+
+    @field_validator("recipe", mode="before")
+    @classmethod
+    def _of_this_detector(cls, given: Any, info: ValidationInfo) -> Recipe:
+        return type(kind_of(info).recipes["small"]).model_validate(given)
 
     @property
     def classes(self) -> list[str]:

@@ -6,13 +6,13 @@ import torch
 from mmdet.registry import MODELS
 from torch import Tensor
 
-from iodpipe.config.recipes import AssignerName, Recipe
-from iodpipe.data.canvas import STRIDE
+from iodpipe.config.detectors import AssignerName, GFLRecipe
 from iodpipe.detectors import resnet
 from iodpipe.detectors.assigners import ANCHOR_STRIDES, Grid, assign
 from iodpipe.detectors.boxes import from_sides, giou, iou, sides
 from iodpipe.detectors.detector import Detections, Detector, Targets
 from iodpipe.detectors.losses import distribution_focal_loss, quality_focal_loss
+from iodpipe.detectors.pyramids import best_per_level, by_point, own_area
 
 STRIDES = [8, 16, 32, 64, 128]
 BINS = 17  # A box's side is a distribution over 0 to 16 strides from its point.
@@ -22,15 +22,16 @@ BEST_PER_LEVEL = 1000
 
 @MODELS.register_module("iodpipe_gfl")
 class GFL(Detector):
+    recipe: GFLRecipe
+    nms_iou = 0.6
     class_outputs = ("bbox_head.gfl_cls.weight", "bbox_head.gfl_cls.bias")
 
-    def __init__(self, recipe: Recipe, num_classes: int, assigner: AssignerName) -> None:
+    def __init__(self, recipe: GFLRecipe, num_classes: int, assigner: AssignerName) -> None:
         super().__init__(recipe, num_classes, assigner)
         _fp32_at_inference(self.model.bbox_head.gfl_cls)
 
-    @staticmethod
-    def mmdet_config(recipe: Recipe, num_classes: int) -> dict[str, Any]:
-        pyramid = {"start_level": 1, "add_extra_convs": "on_output", "num_outs": len(STRIDES)}
+    def mmdet_config(self, num_classes: int) -> dict[str, Any]:
+        recipe = self.recipe
         anchors = {
             "ratios": [1.0],
             "octave_base_scale": ANCHOR_STRIDES,
@@ -39,14 +40,7 @@ class GFL(Detector):
         }
         return {
             "type": "GFL",
-            "data_preprocessor": resnet.IMAGENET_INPUT,
-            "backbone": resnet.mmdet_config(recipe),
-            "neck": {
-                "type": "FPN",
-                "in_channels": resnet.out_channels(recipe),
-                "out_channels": recipe.channels,
-                **pyramid,
-            },
+            **resnet.mmdet_config(recipe, start_level=1, add_extra_convs="on_output", num_outs=len(STRIDES)),
             "bbox_head": {
                 "type": "GFLHead",
                 "num_classes": num_classes,
@@ -66,11 +60,9 @@ class GFL(Detector):
     def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
         logits, side_logits, grid = self.outputs(pixels, sizes)
         classes = logits.shape[-1]
-        best, start = [], 0
-        for level in logits.flatten(1).split([count * classes for count in grid.per_level], dim=1):
-            best.append(level.topk(min(BEST_PER_LEVEL, level.shape[1]), sorted=False).indices + start)
-            start += level.shape[1]
-        pairs = torch.cat(best, dim=1)
+        pairs = best_per_level(
+            logits.flatten(1), [count * classes for count in grid.per_level], BEST_PER_LEVEL
+        )
         boxes = _decode(side_logits, grid.points, grid.strides).take_along_dim(
             pairs[..., None] // classes, dim=1
         )
@@ -78,11 +70,11 @@ class GFL(Detector):
 
     def outputs(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Grid]:
         """fp32 class logits [B, N, classes] and side logits [B, N, 4, BINS], over all levels' points."""
-        images = self.normalised(pixels, sizes)
-        with self.autocast(images):
-            class_maps, side_maps = self.model.bbox_head(self.model.extract_feat(images))
-        side_logits = _by_point(side_maps).unflatten(-1, (4, BINS))
-        return _by_point(class_maps), side_logits, _grid(class_maps, sizes)
+        pyramid = self.pyramid(pixels, sizes)
+        with self.autocast(pixels):
+            class_maps, side_maps = self.model.bbox_head(pyramid)
+        side_logits = by_point(side_maps).unflatten(-1, (4, BINS))
+        return by_point(class_maps), side_logits, _grid(class_maps, sizes)
 
 
 def dense_loss(
@@ -123,10 +115,6 @@ def _decode(side_logits: Tensor, points: Tensor, strides: Tensor) -> Tensor:
     return from_sides(points, (side_logits.softmax(-1) @ bins) * strides[..., None])
 
 
-def _by_point(maps: list[Tensor]) -> Tensor:
-    return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], dim=1).float()
-
-
 def _grid(maps: list[Tensor], sizes: Tensor) -> Grid:
     levels = []
     for level, stride in zip(maps, STRIDES, strict=True):
@@ -134,8 +122,7 @@ def _grid(maps: list[Tensor], sizes: Tensor) -> Grid:
         cells = torch.cartesian_prod(rows, columns).flip(1)
         levels.append((cells, cells.new_full((len(cells),), stride)))
     points, strides = (torch.cat(parts) for parts in zip(*levels, strict=True))
-    valid = (points < ((sizes / STRIDE).ceil() * STRIDE)[:, None]).all(-1)
-    return Grid(points, strides, [len(cells) for cells, _ in levels], valid)
+    return Grid(points, strides, [len(cells) for cells, _ in levels], own_area(points, sizes))
 
 
 def _fp32_at_inference(layer: torch.nn.Module) -> None:

@@ -18,3 +18,9 @@ def distribution_focal_loss(logits: Tensor, distances: Tensor) -> Tensor:
     below = distances.long()[..., None]
     log_p = logits.log_softmax(-1)
     return -log_p.gather(-1, below).lerp(log_p.gather(-1, below + 1), distances.frac()[..., None])[..., 0]
+
+
+def softened_cross_entropy(logits: Tensor, classes: Tensor, quality: Tensor) -> Tensor:
+    """The target puts q on the label's class and 1 − q on the background, the last of [..., classes + 1]."""
+    log_p = logits.log_softmax(-1)
+    return -log_p[..., -1].lerp(log_p.gather(-1, classes[..., None])[..., 0], quality)

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from iodpipe.data.overlap import OTHER, iou_of_pair
 from iodpipe.data.tables import CORNERS
 
 
@@ -39,10 +40,10 @@ def _outcomes(truth: pl.DataFrame, found: pl.DataFrame) -> pl.DataFrame:
     ranked = found.sort("score", descending=True, maintain_order=True).with_row_index("rank")
     ranked = ranked.select("rank", "image_id", "category_id", *CORNERS)
     pairs = ranked.lazy().join(
-        truth.lazy().with_row_index("object"), on=["image_id", "category_id"], suffix="t"
+        truth.lazy().with_row_index("object"), on=["image_id", "category_id"], suffix=OTHER
     )
     claims = (
-        pairs.select("rank", "object", "ignored", iou=_iou())
+        pairs.select("rank", "object", "ignored", iou=iou_of_pair())
         .filter(pl.col("iou") >= 0.5)
         .sort("rank", "iou", "object", descending=[False, True, False])
         .unique("rank", keep="first", maintain_order=True)
@@ -51,15 +52,3 @@ def _outcomes(truth: pl.DataFrame, found: pl.DataFrame) -> pl.DataFrame:
     )
     outcomes = ranked.join(claims, on="rank", how="left", maintain_order="left").fill_null(False)
     return outcomes.filter(~pl.col("ignored"))
-
-
-def _iou() -> pl.Expr:
-    def size(axis: str, suffix: str) -> pl.Expr:
-        return pl.col(f"{axis}2{suffix}") - pl.col(f"{axis}1{suffix}")
-
-    def overlap(axis: str) -> pl.Expr:
-        ends = pl.min_horizontal(f"{axis}2", f"{axis}2t") - pl.max_horizontal(f"{axis}1", f"{axis}1t")
-        return ends.clip(lower_bound=0)
-
-    shared = overlap("x") * overlap("y")
-    return shared / (size("x", "") * size("y", "") + size("x", "t") * size("y", "t") - shared)

@@ -57,8 +57,10 @@ def best_of_view(found: Found, view: View, settings: Views) -> Found:
     return found.only(np.argsort(-found.scores, kind="stable")[: settings.per_view])
 
 
-def fuse(views: list[Found], settings: Views) -> Found:
+def fuse(views: list[Found], settings: Views, usual_iou: float) -> Found:
     """Class-wise NMS over all the views' boxes, best first."""
     pooled = Found(*map(np.concatenate, zip(*views, strict=True)))
-    kept = batched_nms(*map(torch.from_numpy, pooled), settings.nms_iou)
+    kept = batched_nms(
+        *map(torch.from_numpy, pooled), usual_iou if settings.nms_iou is None else settings.nms_iou
+    )
     return pooled.only(kept.numpy()[: settings.max_boxes])

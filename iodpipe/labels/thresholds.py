@@ -1,4 +1,4 @@
-"""PseDet's label selector (section 3.4): a score threshold for each class."""
+"""Label selectors: a score threshold for each class. Two-means is PseDet's (section 3.4)."""
 
 import numpy as np
 import polars as pl
@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from iodpipe.config.methods import Selector
 from iodpipe.data.tables import THRESHOLDS, Table, shaped
+from iodpipe.labels.mixture import Mixture, fit_mixture
 
 _STATISTICS = {"candidates": pl.Int64, "kept": pl.Int64, "lower_mean": pl.Float64, "upper_mean": pl.Float64}
 _WINDOW_VALUES_AT_ONCE = 2**20
@@ -40,6 +41,8 @@ def fit_thresholds(candidates: Table, selector: Selector, seed: int = 0) -> pl.D
     rows = candidates.rows
     if selector.queue:
         return _fit_queue(rows.select("image", "class_name", "score"), selector.queue, seed)
+    if selector.mixture:
+        return _fit_mixture(candidates)
     by_class = rows.select("class_name", "score").partition_by("class_name", as_dict=True)
     fits = [
         (name, *_fit_class(by_class.get((name,), rows.clear())["score"].to_numpy(), selector))
@@ -68,6 +71,17 @@ def _threshold(scores: np.ndarray, selector: Selector) -> tuple[float, str]:
             return float(cut), "two_means"
     # Two-means always finds two clusters, even in the scores of a class that the images don't show.
     return selector.noise, "noise"
+
+
+def _fit_mixture(candidates: Table) -> pl.DataFrame:
+    scores = candidates.rows["score"].to_numpy()
+    fit = fit_mixture(scores, float(two_means(scores))) if scores.size else Mixture(1, 1, 0)
+    return pl.DataFrame({"class_name": candidates.classes}, {"class_name": pl.String}).with_columns(
+        threshold=pl.lit(fit.threshold, pl.Float32),
+        proposal_threshold=pl.lit(fit.proposal_threshold, pl.Float32),
+        rule=pl.lit("mixture"),
+        **{name: float(value) for name, value in fit._asdict().items()},
+    )
 
 
 def _fit_queue(rows: pl.DataFrame, length: int, seed: int) -> pl.DataFrame:

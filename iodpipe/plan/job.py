@@ -7,23 +7,36 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 STORE = Path("results/_store")
 
-# Raise a stage's version when the same call would give another result. Its artifacts, and those made from
-# them, then get new digests, and the old ones stay as they are.
-VERSIONS = {
-    "scenes": 1,
-    "fetch-weights": 1,
-    "ingest": 1,
-    "split": 1,
-    "train": 1,
-    "label": 1,
-    "pool": 1,
-    "fit-thresholds": 1,
-    "union": 1,
-    "predict": 1,
-    "evaluate": 1,
+# Each stage's output, and its version. Raise that when the same call would give another result: its
+# artifacts, and those made from them, then get new digests, and the old ones stay as they are.
+_STAGES = {
+    "scenes": ("scenes", 1),
+    "fetch-weights": ("imagenet.safetensors", 1),
+    "ingest": ("data", 1),
+    "split": ("step", 1),
+    "train": ("model", 1),
+    "label": ("candidates.parquet", 1),
+    "pool": ("candidates.parquet", 1),
+    "fit-thresholds": ("thresholds.parquet", 1),
+    "union": ("labels", 1),
+    "train-intermediate": ("model", 1),
+    "teacher-targets": ("targets", 1),
+    "prototypes": ("prototypes.safetensors", 1),
+    "drift": ("prototypes.safetensors", 1),
+    "replay": ("model", 1),
+    "predict": ("detections.parquet", 1),
+    "evaluate": ("scores.parquet", 1),
 }
+VERSIONS = {stage: version for stage, (_, version) in _STAGES.items()}
+
+
+def settings_text(settings: BaseModel, *only: str) -> str:
+    """Settings as one word of a command. Defaults are spelled out, so that changing one changes the digest."""
+    return json.dumps(settings.model_dump(mode="json", include=set(only) or None), sort_keys=True)
 
 
 def digest(*parts: Any) -> str:
@@ -37,6 +50,19 @@ class Input:
     words: tuple[str, ...]
     key: str
     makers: tuple["Job", ...] = ()
+
+    @staticmethod
+    def file(path: Path, key: str) -> "Input":
+        """A user's file. Its name must not be taken for an option."""
+        return Input((f"./{path}" if str(path).startswith("-") else str(path),), key)
+
+    @property
+    def path(self) -> str:
+        (only,) = self.words
+        return only
+
+    def __truediv__(self, member: str) -> "Input":
+        return Input((f"{self.path}/{member}",), digest(self.key, member), self.makers)
 
     def narrowed(self, *key: Any) -> "Input":
         """The same words, for a reader that depends on less than their makers did."""
@@ -57,7 +83,6 @@ class Job:
     title: str
     """For people, and no part of the digest."""
     args: tuple[str | Input, ...]
-    out_name: str
 
     @cached_property
     def digest(self) -> str:
@@ -71,7 +96,7 @@ class Job:
     @property
     def out(self) -> Path:
         """The payload. It appears in one rename, and Snakemake is never told of it."""
-        return self.folder / self.out_name
+        return self.folder / _STAGES[self.stage][0]
 
     @property
     def marker(self) -> Path:
@@ -86,5 +111,12 @@ class Job:
         words = [word for arg in self.args for word in (arg.words if isinstance(arg, Input) else [arg])]
         return ["--once", f"--title={self.title}", self.stage, *words, "--out", str(self.out)]
 
-    def output(self, member: str = "") -> Input:
-        return Input((str(self.out / member),), digest(self.digest, member), (self,))
+
+class Jobs(dict[str, Job]):
+    """By digest, each after the jobs that it needs."""
+
+    def add(self, stage: str, title: str, *args: str | Input) -> Input:
+        """The job's output, as an argument for others."""
+        job = Job(stage, title, args)
+        job = self.setdefault(job.digest, job)
+        return Input((str(job.out),), job.digest, (job,))

@@ -12,7 +12,7 @@ from iodpipe.config.experiment import Experiment
 from iodpipe.errors import UserError
 from iodpipe.files import write_text
 from iodpipe.plan.job import STORE, digest
-from iodpipe.plan.planner import Planner
+from iodpipe.plan.planner import Plan
 from iodpipe.plan.survey import survey
 
 VIEW_VERSION = 1
@@ -25,7 +25,7 @@ class Workflow:
     def __init__(self, config: dict[str, Any], file: Path) -> None:
         self.config = Experiment.parse({"name": file.stem, **config}, str(file))
         self.survey = survey(self.config)
-        plan = Planner(self.config, self.survey.fingerprints, self.survey.groups).plan
+        plan = Plan(self.config, self.survey)
         self.jobs, self.manifest = plan.jobs, plan.manifest
         self._complete = {key for key, job in self.jobs.items() if job.out.exists()}
 
@@ -39,7 +39,7 @@ class Workflow:
         """Snakemake sees only markers, and would miss a payload or a link that someone has deleted."""
         for key in self.jobs.keys() - self._complete:
             self.jobs[key].marker.unlink(missing_ok=True)
-        if not all((self.folder / name).exists() for name in ["metrics.parquet", *self.manifest.links]):
+        if not all((self.folder / name).exists() for name in [Path("metrics.parquet"), *self.manifest.links]):
             self.view_marker.unlink(missing_ok=True)
 
     @property
@@ -71,7 +71,9 @@ class Workflow:
         if job.digest in self._complete:
             return [str(other.marker) for other in job.needs if other.marker.exists()]
         needs = job.needs
-        if job.stage == "train":  # Bad data, in any split or step, must stop the run before any training.
+        if job.stage.startswith(
+            "train"
+        ):  # Bad data, in any split or step, must stop the run before any training.
             needs += [other for other in self.jobs.values() if other.stage in _CHECKING_STAGES]
         return list(dict.fromkeys(str(other.marker) for other in needs))
 

@@ -1,6 +1,7 @@
 """Every batch of a training run, as a pure function of the labels, the recipe and the seed."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,10 @@ class Batches(Dataset[dict[str, Any]]):
         self.starts = np.r_[0, counts["len"].cum_sum().to_numpy()]
         self.boxes = labels.select(CORNERS).to_numpy()
         self.classes = labels["class_name"].cast(pl.Enum(classes)).to_physical().to_numpy().astype(np.int64)
-        self.quality = labels["quality"].to_numpy()
+        marks = labels.select("quality", pl.col("source") == "annotation", pl.col("role") == "proposal")
+        self.marks = [column.to_numpy() for column in marks]
+        self.regions: Callable[[np.ndarray, np.ndarray], Any] | None = None
+        """What the teachers say of these images, each plain or mirrored."""
 
         self.sizes = images.sizes(self.paths)
         self.fitted = [canvas.fitted(size, recipe) for size in self.sizes]
@@ -45,9 +49,10 @@ class Batches(Dataset[dict[str, Any]]):
         pictures, boxes = zip(*(self._load(index, mirror[index]) for index in members), strict=True)
         rows = np.concatenate([np.arange(*self.starts[index : index + 2]) for index in members])
         owners = np.repeat(np.arange(len(members)), [len(part) for part in boxes])
-        columns = np.concatenate(boxes), self.classes[rows], self.quality[rows], owners
+        columns = np.concatenate(boxes), self.classes[rows], *(mark[rows] for mark in self.marks), owners
         pixels, sizes = map(torch.from_numpy, canvas.stack(pictures))
-        return {"pixels": pixels, "sizes": sizes, "targets": Targets(*map(torch.from_numpy, columns))}
+        batch = {"pixels": pixels, "sizes": sizes, "targets": Targets(*map(torch.from_numpy, columns))}
+        return batch | {"regions": self.regions(members, mirror[members])} if self.regions else batch
 
     def arrange(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
         """An epoch's batches of image indices, and which images it mirrors.

@@ -1,7 +1,8 @@
-"""One training path for base models, students and the joint model."""
+"""One training path for base, intermediate and joint models, and for every method's students."""
 
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -9,10 +10,14 @@ import torch
 from mmengine.runner import Runner
 
 from iodpipe import hardware
-from iodpipe.config.recipes import Training
+from iodpipe.config.detectors import DETECTORS
+from iodpipe.config.training import Training
 from iodpipe.data import tables
 from iodpipe.detectors import folder, resnet
-from iodpipe.detectors.detector import Detector
+from iodpipe.detectors.detector import Detector, Learner
+from iodpipe.distillation.cache import CachedRegions
+from iodpipe.distillation.student import DistilledStudent
+from iodpipe.distillation.teachers import Teachers
 from iodpipe.errors import UserError
 from iodpipe.progress import log
 from iodpipe.training.batches import Batches
@@ -23,56 +28,60 @@ from iodpipe.weights import imagenet_file
 _RUNNER_HOOKS_OFF = dict.fromkeys(["runtime_info", "timer", "sampler_seed", "logger", "checkpoint"])
 
 
+@dataclass(frozen=True)
+class Start:
+    """Where the first weights come from. With neither path, the recipe's ImageNet weights are fetched."""
+
+    previous: Path | None = None
+    imagenet: Path | None = None
+    keep_classes: bool = True
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """Distillation from the previous model and an intermediate one. Without `targets` they run live."""
+
+    intermediate: Path
+    alpha: float
+    targets: Path | None = None
+
+
 def train(
     labels_file: Path,
     out: Path,
     settings: Training,
     seed: int,
-    previous: Path | None = None,
-    imagenet: Path | None = None,
+    start: Start,
+    teaching: Teaching | None = None,
 ) -> None:
-    """Write a model into the folder `out`. It knows the classes of `previous`, then the labels' new ones."""
-    labels, recipe = _read_labels(labels_file), settings.train
-    old_card, old_weights = folder.read(previous) if previous else (None, {})
-    groups, known = (old_card.groups, old_card.classes) if old_card else ([], [])
-    groups = [*groups, [name for name in labels.classes if name not in known]]
-    card = folder.Card(
-        detector=settings.detector,
-        groups=groups,
-        recipe=recipe,
-        assigner=settings.assigner,
-        seed=seed,
-        provenance={},
-    )
-
+    """Write a model into the folder `out`. It knows the previous model's classes, then the labels' new ones."""
+    labels = _read_labels(labels_file, settings)
     device = hardware.prepare_device()
-    torch.manual_seed(seed)
-    detector = card.untrained()
-    if previous:
-        detector.inherit(old_weights)
-    elif recipe.weights:
-        resnet.load_imagenet(detector.model.backbone, imagenet or imagenet_file(recipe.weights))
-    detector.place(device)
+    card, detector = _first_model(labels.classes, settings, seed, start)
+    batches = Batches(labels.rows, card.classes, card.recipe, seed)
+    learner: Learner = detector.place(device)
+    if teaching:
+        learner = DistilledStudent(learner, _teachers(card, start, teaching, device), teaching.alpha)
+        batches.regions = CachedRegions(teaching.targets, batches.paths) if teaching.targets else None
 
-    batches = Batches(labels.rows, card.classes, recipe, seed)
     machine = f"{hardware.describe(device)}, {'bf16' if detector.bf16 else 'fp32'}"
     log.info(
         f"{len(card.classes)} classes, {len(batches.paths)} images, {labels.rows.height} boxes; {machine}"
     )
     started = time.monotonic()
-    history = fit(detector, batches, device)
+    history = fit(learner, detector, batches, device)
 
     run = {"torch": torch.__version__, "hardware": machine, "seconds": round(time.monotonic() - started, 1)}
     folder.save(out, card.model_copy(update={"provenance": tables.provenance() | run}), detector)
-    tables.write(out / "history.parquet", history)
+    tables.write(out / folder.HISTORY, history)
 
 
-def fit(detector: Detector, batches: Batches, device: torch.device) -> pl.DataFrame:
-    """Run the recipe's schedule, and return the history of the losses."""
+def fit(learner: Learner, detector: Detector, batches: Batches, device: torch.device) -> pl.DataFrame:
+    """Run the detector's schedule on the learner's loss, and return the history of the losses."""
     watch = LossWatch(len(batches))
     with tempfile.TemporaryDirectory() as scratch:
         Runner(
-            model=detector,
+            model=learner,
             work_dir=scratch,
             train_dataloader=hardware.loader(batches, device),
             train_cfg={"by_epoch": False, "max_iters": len(batches)},
@@ -87,12 +96,43 @@ def fit(detector: Detector, batches: Batches, device: torch.device) -> pl.DataFr
     return pl.DataFrame(watch.history)
 
 
-def _read_labels(file: Path) -> tables.Table:
+def _first_model(
+    classes: list[str], settings: Training, seed: int, start: Start
+) -> tuple[folder.Card, Detector]:
+    old_card, old_weights = folder.read(start.previous) if start.previous else (None, {})
+    groups = old_card.groups if old_card and start.keep_classes else []
+    card = folder.Card(
+        detector=settings.detector,
+        groups=[*groups, [name for name in classes if not any(name in group for group in groups)]],
+        recipe=settings.train,
+        assigner=settings.assigner,
+        seed=seed,
+        provenance={},
+    )
+    torch.manual_seed(seed)
+    detector = card.untrained()
+    if old_card:
+        detector.inherit(old_weights, keep_classes=start.keep_classes)
+    elif card.recipe.weights:
+        resnet.load_imagenet(detector.model.backbone, start.imagenet or imagenet_file(card.recipe.weights))
+    return card, detector
+
+
+def _teachers(card: folder.Card, start: Start, teaching: Teaching, device: torch.device) -> Teachers:
+    if not start.previous:
+        raise UserError("Distillation needs two teachers: give --previous as well as --intermediate.")
+    if (known := folder.read(teaching.intermediate)[0].classes) != card.groups[-1]:
+        raise UserError(f"{teaching.intermediate} knows {known}, not this step's classes, {card.groups[-1]}.")
+    return Teachers.load(start.previous, teaching.intermediate, device)
+
+
+def _read_labels(file: Path, settings: Training) -> tables.Table:
     labels = tables.read(file, tables.LABELS)
     if labels.rows.is_empty():
         raise UserError(f"{file} has no box to train on.")
+    roles = ["target", "proposal"] if DETECTORS[settings.detector].two_stage else ["target"]
     faults = {
-        "has a role other than `target`": pl.col("role") != "target",
+        f"has a role other than {' or '.join(roles)}": ~pl.col("role").is_in(roles),
         "has no area": (pl.col("x2") <= pl.col("x1")) | (pl.col("y2") <= pl.col("y1")),
     }
     for fault, test in faults.items():

@@ -40,7 +40,7 @@ def test_only_data_and_steps_are_required():
         ({"methods": [{"name": "a", "preset": "psedet", "assigner": "atss"}]}, "unknown key 'assigner'"),
         (
             {"methods": [{"name": "a", "preset": "psedet", "selector": {"queue": 9, "fixed": 0.3}}]},
-            "not both",
+            "only one of",
         ),
         ({"methods": [{"name": "a", "preset": "finetune", "selector": {"fixed": 0.3}}]}, "no pseudo-labels"),
         ({"name": "../elsewhere"}, "names a folder"),
@@ -69,7 +69,7 @@ def test_a_method_overrides_its_preset():
 
 
 def test_the_ladder_adds_one_part_at_a_time():
-    methods = {method.name: method for method in parse(methods=list(PRESETS)).methods}
+    methods = {method.name: method for method in parse(methods=list(PRESETS), detector="faster_rcnn").methods}
     ladder = [methods[name] for name in ("pseudo", "pseudo+spatial", "pseudo+spatial+selector", "psedet")]
     parts = [(len(m.views.scales), m.selector.fixed is None, m.calibration is not None) for m in ladder]
     assert parts == [(1, False, False), (3, False, False), (3, True, False), (3, True, True)]
@@ -88,5 +88,11 @@ def test_data_root_prefixes_relative_sources():
 
 
 def test_the_settings_as_written_beside_the_results_mean_the_same():
-    config = parse(methods=list(PRESETS), recipe="paper", train={"epochs": 3}, classes={"shuffle": 1})
+    config = parse(
+        methods=list(PRESETS),
+        detector="faster_rcnn",
+        recipe="paper",
+        train={"epochs": 3},
+        classes={"shuffle": 1},
+    )
     assert Experiment.parse(config.model_dump(mode="json"), "again") == config

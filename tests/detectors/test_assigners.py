@@ -37,7 +37,7 @@ def owners(targets, points, won):
 
 def dynamic_by_loops(grid, targets, logits, predicted):
     claims = {}
-    for index, (box, kind, _, image) in enumerate(zip(*targets, strict=True)):
+    for index, (box, kind, *_, image) in enumerate(zip(*targets, strict=True)):
         x1, y1, x2, y2 = box.tolist()
         overlaps, options = box_iou(predicted[image], box[None])[:, 0].tolist(), []
         for point, (x, y) in enumerate(grid.points.tolist()):

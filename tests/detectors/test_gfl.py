@@ -4,13 +4,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from iodpipe.config.methods import USUAL_OUTPUT
-from iodpipe.config.recipes import RECIPES
+from iodpipe.config.detectors import DETECTORS
 from iodpipe.detectors.assigners import Grid
 from iodpipe.detectors.detector import Detector, Targets
 from iodpipe.detectors.gfl import BINS, GFL, dense_loss
 from iodpipe.errors import UserError
-from iodpipe.inference.views import Found, View, best_of_view, fuse
 from tests.detectors import stock
 from tests.samples import tiny_recipe
 
@@ -20,38 +18,13 @@ from tests.samples import tiny_recipe
 )
 def test_loss_and_gradients_equal_stock_gfls_when_q_is_1(seed, counts):
     detector = stock.ours(seed=seed)
-    reference = stock.twin(detector)
-    images, pixels, sizes, targets = stock.batch(seed, counts=counts)
-
-    losses = detector.loss(pixels, sizes, targets)
-    data = reference.data_preprocessor(stock.as_mmdet(images, targets), training=True)
-    # Another layout rounds differently, and then a ReLU here and there opens in one model only.
-    data["inputs"] = data["inputs"].contiguous(memory_format=torch.channels_last)
-    expected = {name: sum(levels) for name, levels in reference(**data, mode="loss").items()}
-    assert_close(losses, expected, rtol=1e-4, atol=1e-6)
-
-    sum(losses.values()).backward()
-    sum(expected.values()).backward()
-    for (name, ours), theirs in zip(detector.model.named_parameters(), reference.parameters(), strict=True):
-        assert (ours.grad - theirs.grad).norm() <= 1e-4 * theirs.grad.norm() + 1e-6, name
+    stock.assert_same_loss_and_gradients(detector, stock.twin(detector), seed, counts)
 
 
 def test_detections_equal_stock_gfls():
     detector = stock.ours().eval()
     detector.model.bbox_head.gfl_cls.bias.data += 2
-    images, pixels, sizes, targets = stock.batch(0, sizes=[(300, 250)], counts=[0])
-    with torch.no_grad():
-        (expected,) = stock.twin(detector).eval().test_step(stock.as_mmdet(images, targets))
-        raw = Found(*(column[0].numpy() for column in detector.detect(pixels, sizes)))
-    found = fuse([best_of_view(raw, View((300, 250), (300, 250), False), USUAL_OUTPUT)], USUAL_OUTPUT)
-    expected = expected.pred_instances
-    assert len(expected) == 100
-    assert_close(
-        list(map(torch.from_numpy, found)),
-        [expected.bboxes, expected.scores, expected.labels],
-        rtol=0,
-        atol=1e-3,
-    )
+    stock.assert_same_detections(detector, stock.twin(detector))
 
 
 @pytest.mark.parametrize("q", [1, 0.5, 0.1])
@@ -59,9 +32,8 @@ def test_equation_5_by_hand(q):
     # One point, at (16, 16), predicts the box 8, 8, 24, 24 with p = 0.75. Its label is twice as wide.
     grid = Grid(torch.tensor([[16.0, 16.0]]), torch.tensor([8.0]), [1], torch.tensor([[True]]))
     side_logits = torch.zeros(1, 1, 4, BINS).index_fill(3, torch.tensor(1), 30)
-    targets = Targets(
-        torch.tensor([[0.0, 8, 32, 24]]), torch.tensor([0]), torch.tensor([q]), torch.tensor([0])
-    )
+    targets = stock.real_targets(torch.tensor([[0.0, 8, 32, 24]]), torch.tensor([0]), torch.tensor([0]))
+    targets = targets._replace(quality=torch.tensor([q]))
     losses = dense_loss(torch.full((1, 1, 1), math.log(3)), side_logits, grid, targets, "dynamic")
 
     target = q * 0.5
@@ -115,13 +87,8 @@ def test_a_head_that_does_not_fit_is_an_error(damage):
 def test_the_paper_recipe_is_the_model_that_mmdet_ships():
     from mmdet.registry import MODELS
 
-    def layout(model):
-        model.train()
-        weights = {name: (weight.shape, weight.requires_grad) for name, weight in model.named_parameters()}
-        return weights, [(type(module), module.training) for module in model.backbone.modules()]
-
-    ours = GFL(RECIPES["paper"], 80, "atss").model
-    assert layout(ours) == layout(MODELS.build(stock.shipped_config().model))
+    ours = GFL(DETECTORS["gfl"].recipes["paper"], 80, "atss").model
+    assert stock.layout(ours) == stock.layout(MODELS.build(stock.shipped_config().model))
 
 
 def test_an_op_without_a_stand_in_names_itself():

@@ -15,12 +15,7 @@ from tests.samples import make_scenes
 def model(tmp_path):
     detector = stock.ours()
     detector.model.bbox_head.gfl_cls.bias.data += 2
-    groups = [["a", "b"], ["c"]]
-    card = folder.Card(
-        detector="gfl", groups=groups, recipe=detector.recipe, assigner="atss", seed=0, provenance={}
-    )
-    folder.save(tmp_path, card, detector)
-    return tmp_path
+    return stock.saved(tmp_path, detector, [["a", "b"], ["c"]])
 
 
 def test_an_images_boxes_do_not_depend_on_its_neighbours(model):

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from iodpipe.config.detectors import DETECTORS
 from iodpipe.config.methods import Views
-from iodpipe.config.recipes import RECIPES
 from iodpipe.inference.views import Found, View, best_of_view, fuse, views_of
 
 
@@ -14,7 +14,7 @@ def found(*rows):
 
 
 def test_the_six_views():
-    views = views_of((640, 480), RECIPES["paper"], Views())
+    views = views_of((640, 480), DETECTORS["gfl"].recipes["paper"], Views())
     sizes = [(533, 400), (1067, 800), (1600, 1200)]
     assert [(view.size, view.mirror) for view in views] == [
         (size, m) for size in sizes for m in (False, True)
@@ -30,7 +30,7 @@ def test_equation_2_by_hand():
 def test_a_painted_box_comes_back_exactly_from_every_view():
     pixels = np.zeros((240, 320, 3), np.uint8)
     pixels[30:100, 44:120] = 255
-    for view in views_of((320, 240), RECIPES["small"], Views()):
+    for view in views_of((320, 240), DETECTORS["gfl"].recipes["small"], Views()):
         rows, columns = np.nonzero(view.apply(pixels)[..., 0] > 127)
         seen = np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]], np.float32)
         assert view.invert(seen)[0].tolist() == pytest.approx([44, 30, 120, 100], abs=1e-4)
@@ -39,7 +39,7 @@ def test_a_painted_box_comes_back_exactly_from_every_view():
 @given(st.integers(1, 5000), st.integers(1, 5000), st.lists(st.floats(0, 1), min_size=4, max_size=4))
 def test_views_invert_at_any_size(width, height, fractions):
     (left, right), (top, bottom) = sorted(fractions[:2]), sorted(fractions[2:])
-    for view in views_of((width, height), RECIPES["paper"], Views()):
+    for view in views_of((width, height), DETECTORS["gfl"].recipes["paper"], Views()):
         seen = [1 - right, top, 1 - left, bottom] if view.mirror else [left, top, right, bottom]
         back = view.invert(np.array([seen]) * np.tile(view.size, 2))
         assert back[0] == pytest.approx(
@@ -58,4 +58,4 @@ def test_a_view_keeps_its_best_boxes_without_nms():
 def test_fusion_is_class_wise_nms_at_0_4():
     one = found([0, 0, 10, 10, 0.75, 0], [0, 0, 10, 10, 0.25, 1])
     other = found([0, 0, 10, 4.5, 0.625, 0], [0, 6.5, 10, 10, 0.5, 0])  # IoU 0.45 and 0.35 with the first
-    assert fuse([one, other], Views()).scores.tolist() == [0.75, 0.5, 0.25]
+    assert fuse([one, other], Views(), 0.6).scores.tolist() == [0.75, 0.5, 0.25]

@@ -28,7 +28,7 @@ def test_class_and_quality_follow_their_box_through_resizing_mirroring_and_batch
     mirrored = []
     for iteration in range(len(batches)):
         batch = batches[iteration]
-        for box, kind, quality, image in zip(*batch["targets"], strict=True):
+        for box, kind, quality, *_, image in zip(*batch["targets"], strict=True):
             x1, y1, x2, y2 = box.round().int()
             inside = batch["pixels"][image, y1 + 1 : y2 - 1, x1 + 1 : x2 - 1].reshape(-1, 3).unique(dim=0)
             assert inside.tolist() == [[100 * kind, round(255 * quality.item()), 255]]

@@ -3,12 +3,12 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from iodpipe.config.recipes import Training
+from iodpipe.config.training import Training
 from iodpipe.data import tables
 from iodpipe.data.split import split_step
 from iodpipe.detectors import folder, resnet
 from iodpipe.errors import UserError
-from iodpipe.training.train import train
+from iodpipe.training.train import Start, train
 from tests.samples import TINY, make_scenes, read
 
 
@@ -20,7 +20,7 @@ def fit(tmp_path):
         labels = tmp_path / f"{name}.parquet"
         tables.write(labels, split_step(data, list(classes), 0, "all")[1], list(classes))
         (out := tmp_path / name).mkdir()
-        train(labels, out, Training(recipe=recipe, train=base | overrides), seed, previous)
+        train(labels, out, Training(recipe=recipe, train=base | overrides), seed, Start(previous))
         return out
 
     return run

@@ -1,0 +1,81 @@
+"""Faster R-CNN's matching by overlap and its sampling, for a whole batch at once."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from iodpipe.detectors.boxes import iou
+from iodpipe.detectors.detector import Targets
+
+_PAIRS_AT_ONCE = 2**23
+
+
+class Padded(NamedTuple):
+    """A batch's targets, [B, G, …], where G is the most that one image has, and at least 1."""
+
+    boxes: Tensor
+    classes: Tensor
+    quality: Tensor
+    real: Tensor
+    proposal_only: Tensor
+    present: Tensor
+
+    @staticmethod
+    def of(targets: Targets, images: int) -> "Padded":
+        counts = torch.bincount(targets.image, minlength=images)
+        present = torch.arange(max(1, int(counts.max())), device=counts.device) < counts[:, None]
+        place = (
+            torch.arange(len(targets.image), device=counts.device)
+            - (counts.cumsum(0) - counts)[targets.image]
+        )
+
+        def spread(column: Tensor) -> Tensor:
+            return column.new_zeros(*present.shape, *column.shape[1:]).index_put_(
+                (targets.image, place), column
+            )
+
+        return Padded._make([*map(spread, targets[:-1]), present])
+
+    def at(self, index: Tensor) -> "Padded":
+        """The targets that [B, K] indices point to."""
+        image = torch.arange(len(index), device=index.device)[:, None]
+        return Padded(*(column[image, index] for column in self))
+
+
+def match(
+    regions: Tensor, boxes: Tensor, usable: Tensor | None = None, rescue: float | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each region's best IoU with the [B, G, 4] boxes, and that box's index: both [B, N].
+
+    `regions` is [B, N, 4] or [1, N, 4]. With `rescue`, a box whose best `usable` region overlaps it by that
+    much takes the region, which then counts as a perfect match: otherwise a small box could get none.
+    """
+    best = boxes.new_zeros(len(boxes), regions.shape[1])
+    owner = torch.zeros_like(best, dtype=torch.long)
+    step = max(1, _PAIRS_AT_ONCE // best.numel())
+    for start in range(0, boxes.shape[1], step):
+        overlaps = iou(regions[:, None], boxes[:, start : start + step, None])
+        if usable is not None:
+            overlaps *= usable[:, None]
+        if rescue is not None:
+            most = overlaps.amax(2, keepdim=True)
+            # Above any IoU, and rising: of two boxes that rescue one region the later wins, as in mmdet.
+            rank = 2 + start + torch.arange(overlaps.shape[1], device=boxes.device)[:, None]
+            overlaps = torch.where((overlaps == most) & (most >= rescue), rank, overlaps)
+        value, index = overlaps.max(1)
+        owner = torch.where(value > best, index + start, owner)
+        best = best.maximum(value)
+    return best.clamp(max=1), owner
+
+
+def sample(positive: Tensor, negative: Tensor, count: int, positive_share: float) -> tuple[Tensor, Tensor]:
+    """Draw `count` of each row's regions: positives up to their share, and negatives for the rest.
+
+    Gives indices, [B, count], and which of them are drawn at all, since a row may have too few.
+    """
+    luck = torch.rand(positive.shape, device=positive.device)
+    lucky = (luck * positive).topk(min(int(count * positive_share), luck.shape[1])).indices
+    chosen = torch.zeros_like(positive).scatter_(1, lucky, True) & positive
+    priority, index = torch.where(chosen, 2, luck.where(negative, -1)).topk(min(count, luck.shape[1]))
+    return index, priority >= 0

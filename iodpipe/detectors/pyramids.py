@@ -1,0 +1,25 @@
+"""Values at the points of a feature pyramid, with all levels in one dimension, finest first."""
+
+import torch
+from torch import Tensor
+
+from iodpipe.data.canvas import STRIDE
+
+
+def by_point(maps: list[Tensor]) -> Tensor:
+    """Each level's [B, C, H, W], as one fp32 [B, N, C] over all levels' points."""
+    return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], dim=1).float()
+
+
+def best_per_level(scores: Tensor, per_level: list[int], count: int) -> Tensor:
+    """Indices into [B, N] of each level's `count` highest scores, level by level."""
+    best, start = [], 0
+    for level in scores.split(per_level, dim=1):
+        best.append(level.topk(min(count, level.shape[1])).indices + start)
+        start += level.shape[1]
+    return torch.cat(best, dim=1)
+
+
+def own_area(points: Tensor, sizes: Tensor) -> Tensor:
+    """[B, N]: false at the [N, 2] points where an image is padded only for the sake of a larger one."""
+    return (points < ((sizes / STRIDE).ceil() * STRIDE)[:, None]).all(-1)

@@ -1,0 +1,1 @@
+"""FaCHD's first stage: cross-head distillation from two frozen teachers."""

@@ -1,0 +1,58 @@
+"""The teachers' regions for both views of every image, on disk, so that a student runs one backbone."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+
+from iodpipe import hardware
+from iodpipe.config.methods import Views
+from iodpipe.data import tables
+from iodpipe.distillation.teachers import BEST_REGIONS, Regions, Teachers
+from iodpipe.errors import UserError
+from iodpipe.inference.batches import each_batch
+
+REGIONS, IMAGES = "regions.npy", "images.parquet"
+TRAINING_VIEWS = Views(scales=(1.0,), mirror=True)
+
+
+def write(folder: Path, old: Path, intermediate: Path, paths: list[str]) -> None:
+    """`regions.npy` is [image, plain or mirrored, region], and is filled batch by batch."""
+    device = hardware.prepare_device()
+    teachers = Teachers.load(old, intermediate, device)
+    old_width, new_width = (model.head.num_classes + 1 for model in (teachers.old, teachers.intermediate))
+    record = [
+        ("boxes", "f4", 4),
+        ("present", "?"),
+        ("old", "f2", old_width),
+        ("intermediate", "f2", new_width),
+    ]
+    stored = np.lib.format.open_memmap(
+        folder / REGIONS, "w+", np.dtype(record), (len(paths), 2, BEST_REGIONS)
+    )
+    for members, _, views in each_batch(paths, teachers.old.recipe, TRAINING_VIEWS, device):
+        for mirrored, view in enumerate(views):
+            for name, column in teachers.regions(*view)._asdict().items():
+                stored[name][members, mirrored] = column.cpu().numpy()
+    stored.flush()
+    tables.write(folder / IMAGES, pl.DataFrame({"image": paths}, tables.IMAGES))
+
+
+class CachedRegions:
+    """Reads only the batch's records. It holds no open file, so loader workers can each have a copy."""
+
+    def __init__(self, folder: Path, paths: list[str]) -> None:
+        rows = {
+            path: row for row, path in enumerate(tables.read(folder / IMAGES, tables.IMAGES).rows["image"])
+        }
+        for path in paths:
+            if path not in rows:
+                raise UserError(
+                    f"{folder} has no teacher targets for {path}. Make them for the step's images."
+                )
+        self.file, self.rows = folder / REGIONS, np.array([rows[path] for path in paths])
+
+    def __call__(self, members: np.ndarray, mirrored: np.ndarray) -> Regions:
+        records = np.load(self.file, mmap_mode="r")[self.rows[members], mirrored.astype(int)]
+        return Regions(*(torch.from_numpy(records[name].copy()) for name in Regions._fields))

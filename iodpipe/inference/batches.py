@@ -1,0 +1,65 @@
+"""Feeding images to a model, under any number of views."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from iodpipe import hardware
+from iodpipe.config.methods import Views
+from iodpipe.config.recipes import Recipe
+from iodpipe.data import canvas, images
+from iodpipe.inference.views import View, views_of
+from iodpipe.progress import Progress
+
+_PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**24}
+
+
+class Batch(NamedTuple):
+    members: list[int]
+    """Indices into the paths."""
+    views: list[list[View]]
+    """Of each member."""
+    inputs: list[list[Tensor]]
+    """For each view, the members' pixels and sizes, on the device."""
+
+
+def each_batch(paths: list[str], recipe: Recipe, settings: Views, device: torch.device) -> Iterator[Batch]:
+    views = [views_of(size, recipe, settings) for size in images.sizes(paths)]
+    batches = _ViewBatches(paths, views, _PIXELS_PER_BATCH[device.type])
+    progress = Progress(len(paths), "images")
+    for members, inputs in zip(batches.members, hardware.loader(batches, device), strict=True):
+        inputs = [[part.to(device, non_blocking=True) for part in view] for view in inputs]
+        yield Batch(members, [views[index] for index in members], inputs)
+        progress.advance(len(members))
+
+
+class _ViewBatches(Dataset[list[list[Tensor]]]):
+    """Item i holds, for each view, the pixels and sizes of batch i's images, which are decoded once.
+
+    Only images that pad to the same shapes share a batch. The head's group norm sees the padding, so any
+    other grouping would make an image's boxes depend on its neighbours.
+    """
+
+    def __init__(self, paths: list[str], views: list[list[View]], pixels_per_batch: int) -> None:
+        self.paths, self.views = paths, views
+        alike = defaultdict(list)
+        for index, own in enumerate(views):
+            alike[tuple(canvas.padded(view.size) for view in own)].append(index)
+        self.members: list[list[int]] = []
+        for shapes, indices in alike.items():
+            count = max(1, pixels_per_batch // max(width * height for width, height in shapes))
+            self.members += [indices[start : start + count] for start in range(0, len(indices), count)]
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, batch: int) -> list[list[Tensor]]:
+        by_image = []
+        for index in self.members[batch]:
+            pixels = images.decode(self.paths[index])
+            by_image.append([view.apply(pixels) for view in self.views[index]])
+        return [list(map(torch.from_numpy, canvas.stack(view))) for view in zip(*by_image, strict=True)]

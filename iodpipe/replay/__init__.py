@@ -1,0 +1,1 @@
+"""FaCHD's second stage: prototypes, their drift, and retraining the classifier on them."""

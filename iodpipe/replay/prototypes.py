@@ -1,0 +1,78 @@
+"""A few feature vectors that stand for a class once its images are gone."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from iodpipe.data.tables import provenance, require_known_format
+from iodpipe.errors import UserError
+from iodpipe.files import atomic
+
+FILE = "prototypes.safetensors"
+BACKGROUND = -1  # As an index it is also the background's logit, the last.
+
+
+class Prototypes(NamedTuple):
+    vectors: Tensor  # [P, D]
+    classes: Tensor  # [P], indices in learning order; the first of each class is its global prototype
+    radii: Tensor  # [P], the root mean square distance of the class's features from their mean
+    drifts: Tensor  # [P], how far compensation has moved the prototype, summed over the steps
+    compensations: Tensor  # [P], in how many steps
+
+    @staticmethod
+    def fresh(vectors: Tensor, index: int, radius: float = 0) -> "Prototypes":
+        count = (len(vectors),)
+        return Prototypes(
+            vectors,
+            torch.full(count, index),
+            torch.full(count, float(radius)),
+            torch.zeros(count),
+            torch.full(count, 0),
+        )
+
+    @staticmethod
+    def joined(parts: list["Prototypes"]) -> "Prototypes":
+        return Prototypes(*map(torch.cat, zip(*parts, strict=True)))
+
+    def only(self, mask: Tensor) -> "Prototypes":
+        return Prototypes(*(column[mask] for column in self))
+
+    def write(self, file: Path, classes: list[str]) -> None:
+        with atomic(file) as draft:
+            draft.write_bytes(
+                save(self._asdict(), {"iodpipe": json.dumps(provenance() | {"classes": classes})})
+            )
+
+    @staticmethod
+    def read(file: Path, classes: list[str]) -> "Prototypes":
+        """`classes` are those of the model that will use them, which may have learned more since."""
+        try:
+            with safe_open(file, "pt") as content:
+                metadata = json.loads((content.metadata() or {})["iodpipe"])
+                require_known_format(file, metadata)
+                found = Prototypes(*map(content.get_tensor, Prototypes._fields))
+        except (SafetensorError, KeyError) as error:
+            raise UserError(f"{file} is not a whole file of prototypes ({error}).") from None
+        if metadata["classes"] != classes[: len(metadata["classes"])]:
+            raise UserError(f"{file} holds the prototypes of a model with other classes.")
+        return found
+
+
+def of_class(features: Tensor, index: int, most_local: int, similarity: float) -> Prototypes:
+    """The mean of a class's [n, D] features, then the means of its most populous separate neighbourhoods."""
+    unit = F.normalize(features, dim=1)
+    near = (unit @ unit.T > similarity).fill_diagonal_(True)
+    free = torch.ones(len(features), dtype=torch.bool)
+    vectors = [features.mean(0)]
+    while free.any() and len(vectors) <= most_local:
+        members = near[((near & free).sum(1) * free).argmax()] & free
+        vectors.append(features[members].mean(0))
+        free &= ~members
+    radius = (features - vectors[0]).square().sum(1).mean().sqrt()
+    return Prototypes.fresh(torch.stack(vectors), index, radius.item())
