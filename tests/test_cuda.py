@@ -1,18 +1,22 @@
 """These need neither Snakemake nor a network: `pytest -m cuda`."""
 
+import polars as pl
 import pytest
 import torch
 
 from iodpipe.config.methods import USUAL_OUTPUT
 from iodpipe.config.training import Training
-from iodpipe.data import tables
+from iodpipe.data import images, tables
+from iodpipe.data.scenes import CLASSES
 from iodpipe.data.split import split_step
 from iodpipe.detectors.detector import Targets
+from iodpipe.distillation import cache
 from iodpipe.evaluation.score import score
 from iodpipe.inference.detect import detect
-from iodpipe.training.train import Start, train
+from iodpipe.replay.features import extract
+from iodpipe.training.train import Start, Teaching, train
 from tests.detectors import stock
-from tests.samples import TINY, make_scenes, read
+from tests.samples import TINY, TINY_RCNN, make_scenes, read
 
 # Each runs on the CPU too, so that the test itself is known to work.
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -32,17 +36,40 @@ def test_the_fast_paths_loss_is_close_to_plain_fp32s(device, assigner):
     assert sum(losses.values()).item() == pytest.approx(expected, rel=0.05)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_model_learns(device, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: device == "cuda")
+@pytest.fixture(params=DEVICES)
+def teach(request, tmp_path, monkeypatch):
+    """Trains on some classes of a few scenes, and gives the model and its AP50 on those scenes."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: request.param == "cuda")
     data = read(make_scenes(tmp_path / "scenes", 24))
-    tables.write(labels := tmp_path / "labels.parquet", split_step(data, data.classes, 0, "all")[1])
-    train(
-        labels,
-        tmp_path,
-        Training(train=TINY | {"epochs": 40, "lr": 0.003, "backbone_lr_scale": 1}),
-        0,
-        Start(),
+
+    def run(name, classes, detector, start=None, teaching=None, epochs=40):
+        labels, out = tmp_path / f"{name}.parquet", tmp_path / name
+        tables.write(labels, split_step(data, classes, 0, "all")[1])
+        recipe = (TINY if detector == "gfl" else TINY_RCNN) | {
+            "epochs": epochs,
+            "lr": 0.003,
+            "backbone_lr_scale": 1,
+        }
+        out.mkdir()
+        train(labels, out, Training(detector=detector, train=recipe), 0, start or Start(), teaching)
+        scores = score(data, detect(out, data.images["image"].to_list(), USUAL_OUTPUT).rows)
+        return out, scores.filter(pl.col("class_name").is_in(classes), metric="AP50")["value"].mean()
+
+    return run
+
+
+@pytest.mark.parametrize("detector", ["gfl", "faster_rcnn"])
+def test_a_model_learns(teach, detector):
+    assert teach("model", CLASSES, detector)[1] > 60
+
+
+def test_fachds_stages_run_and_the_student_learns(teach, tmp_path):
+    old, _ = teach("old", CLASSES[:3], "faster_rcnn", epochs=3)
+    intermediate, _ = teach("intermediate", CLASSES[3:], "faster_rcnn", epochs=3)
+    cache.write(tmp_path, old, intermediate, images.listed(tmp_path / "scenes"))
+    model, ap50 = teach(
+        "student", CLASSES[3:], "faster_rcnn", Start(old), Teaching(intermediate, 1, tmp_path)
     )
-    found = detect(tmp_path, data.images["image"].to_list(), USUAL_OUTPUT)
-    assert score(data, found.rows).filter(metric="AP50")["value"].mean() > 60
+    assert ap50 > 60
+    found, _ = extract(model, tables.read(tmp_path / "student.parquet", tables.LABELS).rows, 9, 0.6)
+    assert set(found.classes.tolist()) == {-1, 3, 4, 5}

@@ -26,7 +26,7 @@ for notice in plan.notices:
 
 RUN = "{params.command} 2>&1 | tee {log:q} && touch {output:q}"
 MESSAGE = "{rule}: {params.title}"
-MODEL_THREADS = plan.config.threads or 16
+MODEL_THREADS = plan.config.threads or workflow.cores  # All of them, so that no two jobs share a GPU.
 
 
 wildcard_constraints:

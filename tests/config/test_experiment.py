@@ -53,6 +53,14 @@ def test_only_data_and_steps_are_required():
         ({"classes": "alpha"}, "must be alphabetical"),
         ({"images": "some"}, "'with_new_classes', 'all' or 'disjoint'"),
         ({"detector": "yolo"}, "'gfl'"),
+        (
+            {"methods": ["fachd"]},
+            "Set `detector: faster_rcnn`, which runs every method, or choose one that gfl runs: finetune",
+        ),
+        ({"methods": [{"name": "a", "preset": "psedet", "replay": {}}]}, "a needs a two-stage detector"),
+        ({"detector": "faster_rcnn", "assigner": "atss"}, "no assigner 'atss'"),
+        ({"detector": "faster_rcnn", "train": {"stacked_convs": 2}}, "unknown key 'stacked_convs'"),
+        ({"increment": {"channels": 64}}, "`channels` can't change between steps"),
     ],
 )
 def test_faults_are_named(settings, message):
@@ -80,6 +88,15 @@ def test_dependent_settings_follow_an_override():
     assert (recipe.drop_after, recipe.short_side) == ((16, 22), 400)
     assert recipe.weights == "timm/resnet101.tv_in1k"
     assert parse(train={"epochs": 20, "drop_after": [16]}).train.drop_after == (16,)
+
+
+def test_the_increments_schedule_is_the_recipes_then_trains_then_its_own():
+    def schedules(**settings):
+        config = parse(detector="faster_rcnn", recipe="paper", **settings)
+        return [(one.epochs, one.drop_after, one.batch_size) for one in (config.train, config.increment)]
+
+    assert schedules() == [(12 * 3, (7 * 3, 10 * 3), 8), (5 * 3, (3 * 3,), 16)]
+    assert schedules(train={"batch_size": 2}, increment={"epochs": 5}) == [(36, (21, 30), 2), (5, (3,), 2)]
 
 
 def test_data_root_prefixes_relative_sources():

@@ -144,9 +144,34 @@ def test_a_stages_new_version_reruns_it_and_what_follows(stage, monkeypatch):
     assert SECOND in titles(after, "train", before)
 
 
+def fachd(**settings):
+    return plan(detector="faster_rcnn", steps="2+2", methods=[{"name": "fachd", **settings}])
+
+
+def test_an_intermediate_model_waits_for_no_other_model_unless_it_starts_from_one():
+    for start, expected in [("imagenet", {"split", "fetch-weights"}), ("previous", {"split", "train"})]:
+        (second,) = (
+            job for job in fachd(distillation={"intermediate": start}).values() if "intermediate" in job.stage
+        )
+        assert {need.stage for need in second.needs} == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"replay": {"lr": 1}}, {"replay"}),
+        ({"replay": {"compensate": False}}, {"replay"}),
+        ({"replay": {"sigma": 9}}, {"drift", "replay"}),
+        ({"distillation": {"alpha": 9}}, {"train", "prototypes", "drift", "replay"}),
+    ],
+)
+def test_a_setting_of_fachd_reruns_only_its_own_stage_and_what_follows(change, expected):
+    assert stages(fachd(**change), fachd()) == dict.fromkeys([*expected, "predict", "evaluate"], 1)
+
+
 def test_only_split_stands_between_the_annotations_and_a_model():
     def reads_ingested_data(job):
         return any(need.stage == "ingest" for need in job.needs)
 
-    readers = {job.stage for job in plan().values() if reads_ingested_data(job)}
+    readers = {job.stage for job in (plan() | fachd()).values() if reads_ingested_data(job)}
     assert readers == {"split", "predict", "evaluate"}

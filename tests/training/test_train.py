@@ -9,18 +9,33 @@ from iodpipe.data.split import split_step
 from iodpipe.detectors import folder, resnet
 from iodpipe.errors import UserError
 from iodpipe.training.train import Start, train
-from tests.samples import TINY, make_scenes, read
+from tests.samples import TINY, TINY_RCNN, make_scenes, read
 
 
 @pytest.fixture
 def fit(tmp_path):
     data = read(make_scenes(tmp_path / "scenes", 12))
 
-    def run(name, classes=("star", "ball"), previous=None, seed=0, recipe="small", base=TINY, **overrides):
+    def run(
+        name,
+        classes=("star", "ball"),
+        previous=None,
+        seed=0,
+        detector="gfl",
+        recipe="small",
+        base=TINY,
+        **overrides,
+    ):
         labels = tmp_path / f"{name}.parquet"
         tables.write(labels, split_step(data, list(classes), 0, "all")[1], list(classes))
         (out := tmp_path / name).mkdir()
-        train(labels, out, Training(recipe=recipe, train=base | overrides), seed, Start(previous))
+        train(
+            labels,
+            out,
+            Training(detector=detector, recipe=recipe, train=base | overrides),
+            seed,
+            Start(previous),
+        )
         return out
 
     return run
@@ -30,11 +45,12 @@ def weights(model):
     return load_file(model / folder.WEIGHTS)
 
 
-def test_a_seed_decides_the_weights(fit):
+@pytest.mark.parametrize("model", [{}, {"detector": "faster_rcnn", "base": TINY_RCNN}])
+def test_a_seed_decides_the_weights(fit, model):
     if torch.cuda.is_available():
         pytest.skip("CUDA's backward pass isn't deterministic")
     first, again, other = (
-        fit(name, seed=seed) / folder.WEIGHTS for name, seed in [("a", 0), ("b", 0), ("c", 1)]
+        fit(name, seed=seed, **model) / folder.WEIGHTS for name, seed in [("a", 0), ("b", 0), ("c", 1)]
     )
     assert first.read_bytes() == again.read_bytes() != other.read_bytes()
 
@@ -82,7 +98,17 @@ def test_imagenet_weights_are_loaded_and_the_first_stage_and_norms_stay_frozen(f
 
 
 @pytest.mark.slow
-def test_the_paper_recipe_trains_at_its_real_size(fit):
-    model = fit("model", recipe="paper", base={}, epochs=1, batch_size=2)
-    assert weights(model)["bbox_head.gfl_cls.weight"].shape == (2, 256, 3, 3)
+@pytest.mark.parametrize("detector", ["gfl", "faster_rcnn"])
+def test_the_paper_recipe_trains_at_its_real_size(fit, detector):
+    model = fit(
+        "model",
+        ["star"],
+        detector=detector,
+        recipe="paper",
+        base={},
+        epochs=1,
+        batch_size=2,
+        weights="timm/resnet50.tv_in1k",
+    )
+    assert weights(model)["neck.lateral_convs.2.conv.weight"].shape[0] == 256
     assert 0 < pl.read_parquet(model / "history.parquet")["loss"][-1] < 10

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from safetensors.numpy import load_file
 
-from iodpipe.config.methods import PRESETS
+from iodpipe.config.methods import PRESETS, Method
 from iodpipe.data import scenes, tables
 from tests.programs import ROOT, iodpipe, snakemake
-from tests.samples import TINY, edit_json, make_scenes, move_a_box
+from tests.samples import TINY, TINY_RCNN, edit_json, make_scenes, move_a_box
 
 CONFIG = {
     "name": "tiny",
@@ -179,6 +180,21 @@ def test_predict_and_evaluate_by_hand_agree_with_the_workflow(project):
     assert ours["value"].item() > 1
 
 
+def test_fachd_carries_its_prototypes_and_compensates_them_in_every_step(here):
+    make_data(here)
+    snakemake(
+        here, CONFIG | {"detector": "faster_rcnn", "methods": ["fachd"], "train": TINY_RCNN, "shard_size": 99}
+    )
+    for step, expected in enumerate([[0, 0], [1, 1, 0], [2, 2, 1, 0]]):
+        model = Path(f"results/tiny/fachd/seed0/step{step}/model")
+        stored = pl.DataFrame(load_file(model / "prototypes.safetensors"))
+        assert stored.select("classes", "compensations").unique().sort("classes").rows() == list(
+            enumerate(expected)
+        )
+        assert ((stored["drifts"] > 0) == (stored["compensations"] > 0)).all()
+    assert pl.read_parquet(model / "history.parquet")["loss_distill"].min() > 0
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -226,8 +242,8 @@ def test_every_experiment_plans_without_its_data(here, file):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("images", ["all", "disjoint"])
-def test_every_preset_and_selector_runs_with_odd_class_names_and_a_test_split(here, images):
+@pytest.mark.parametrize(("detector", "images"), [("gfl", "all"), ("faster_rcnn", "disjoint")])
+def test_every_preset_and_selector_runs_with_odd_class_names_and_a_test_split(here, detector, images):
     make_data(here)
     odd = ["-x", "{a} $(touch hacked) 'b\"", "=1+1 ü"]
     for source in CONFIG["data"].values():
@@ -237,13 +253,20 @@ def test_every_preset_and_selector_runs_with_odd_class_names_and_a_test_split(he
                 kind.update(name=name) for kind, name in zip(content["categories"], odd, strict=False)
             ],
         )
-    methods = [*PRESETS, {"name": "queue", "preset": "psedet", "selector": {"queue": 20}}]
-    data = CONFIG["data"] | {"test": CONFIG["data"]["val"]}
-    snakemake(
-        here, CONFIG | {"methods": methods, "images": images, "steps": [odd[:2], odd[2:]], "data": data}
-    )
+    presets = [
+        name for name in PRESETS if detector != "gfl" or not Method.model_validate(name).needs_two_stages
+    ]
+    changes = {
+        "detector": detector,
+        "train": TINY if detector == "gfl" else TINY_RCNN,
+        "methods": [*presets, {"name": "queue", "preset": "psedet", "selector": {"queue": 20}}],
+        "images": images,
+        "steps": [odd[:2], odd[2:]],
+        "data": CONFIG["data"] | {"test": CONFIG["data"]["val"]},
+    }
+    snakemake(here, CONFIG | changes)
     metrics = pl.read_parquet("results/tiny/test-metrics.parquet")
-    assert set(metrics["method"]) == {*PRESETS, "queue"}
+    assert set(metrics["method"]) == {*presets, "queue"}
     assert set(metrics.filter(level="class")["scope"]) == set(odd)
     assert not Path("hacked").exists()
 

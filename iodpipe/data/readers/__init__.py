@@ -5,11 +5,9 @@ from pathlib import Path
 
 from iodpipe.data import images
 from iodpipe.data.readers import coco, voc, yolo
-from iodpipe.data.readers.listing import Listing, portable
+from iodpipe.data.readers.listing import SOURCES, Listing, portable
 from iodpipe.errors import UserError
 from iodpipe.files import read_lines
-
-_SOURCES = "Give a COCO JSON file, a VOC split list or folder of XML files, or a YOLO images folder or list."
 
 
 def read_listing(source: Path) -> Listing:
@@ -24,7 +22,7 @@ def read_listing(source: Path) -> Listing:
 
 def _by_format(source: Path) -> Listing:
     if not source.exists():
-        raise UserError(f"{source} doesn't exist (looked from {Path.cwd()}). {_SOURCES}")
+        raise UserError(f"{source} doesn't exist (looked from {Path.cwd()}). {SOURCES}")
     if source.is_dir():
         return voc.read_folder(source) if voc.files_in(source) else yolo.read_folder(source)
     if source.suffix.lower() == ".json":
@@ -38,4 +36,4 @@ def _by_format(source: Path) -> Listing:
             f"{source} doesn't start with an image's path, as a YOLO list does, and there is no "
             f"{voc.annotations_for(source)}, as a VOC split list needs."
         )
-    raise UserError(f"{source} is in no known format. {_SOURCES}")
+    raise UserError(f"{source} is in no known format. {SOURCES}")

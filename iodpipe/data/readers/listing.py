@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+SOURCES = "Give a COCO JSON file, a VOC split list or folder of XML files, or a YOLO images folder or list."
+
 
 class Box(NamedTuple):
     image: str

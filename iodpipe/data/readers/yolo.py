@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from iodpipe.data import images
-from iodpipe.data.readers.listing import Box, Listing, above, portable
+from iodpipe.data.readers.listing import SOURCES, Box, Listing, above, portable
 from iodpipe.errors import UserError
 from iodpipe.files import read_lines, read_text
 
@@ -45,23 +45,21 @@ def _label_files(image: Path) -> list[Path]:
 
 
 def _read(source: Path, found: list[Path]) -> Listing:
-    if not found:
-        raise UserError(f"{source} holds no image and no VOC XML file.")
+    places = {image: _label_files(image) for image in found}
+    files = {image: next(filter(Path.is_file, options), None) for image, options in places.items()}
+    if not any(files.values()):
+        lack = f"no YOLO label file, such as {places[found[0]][0]}" if found else "no image"
+        raise UserError(f"{source} has {lack}, and no VOC XML file. {SOURCES}")
     names_file = _names_file(source, found[0])
     names = _class_names(names_file)
     if not names:
         raise UserError(f"{names_file} names no class.")
     listing = Listing(classes=list(dict.fromkeys(names.values())), files=[names_file], fractions=True)
-    labelled = False
-    for image in found:
+    for image, file in files.items():
         listing.images[str(image)] = None
-        places = _label_files(image)
-        listing.files += places
-        if file := next(filter(Path.is_file, places), None):  # An image without one shows no object.
-            labelled = True
+        listing.files += places[image]
+        if file:  # An image without one shows no object.
             listing.boxes += [_box(f"{file}, line {n}", line, image, names) for n, line in read_lines(file)]
-    if not labelled:
-        raise UserError(f"{source}: no image has a label file, such as {_label_files(found[0])[0]}.")
     return listing
 
 
