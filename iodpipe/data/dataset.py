@@ -18,6 +18,7 @@ _RAW = {
     "crowd": pl.Boolean,
     "difficult": pl.Boolean,
 }
+_CLIPPED = {c: pl.col(c).clip(0, pl.col("width" if c[0] == "x" else "height")) for c in CORNERS}
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Dataset:
     images: pl.DataFrame
     """image, width, height"""
     boxes: pl.DataFrame
-    """The columns of `tables.ANNOTATIONS`."""
+    """The columns of `tables.ANNOTATIONS`. Unclipped: COCO evaluates a box as it is stated."""
     classes: list[str]
     repairs: dict[str, int] = field(default_factory=dict)
 
@@ -57,8 +58,10 @@ class Dataset:
 
     @property
     def targets(self) -> pl.DataFrame:
-        """The boxes that a model trains on, and is expected to find."""
-        return self.boxes.filter(~pl.col("crowd"), ~pl.col("difficult"))
+        """The boxes that a model trains on, clipped to their images."""
+        boxes = self.boxes.filter(~pl.col("crowd"), ~pl.col("difficult"))
+        sized = boxes.join(self.images, on="image", maintain_order="left")
+        return tables.shaped(sized.with_columns(**_CLIPPED), tables.ANNOTATIONS)
 
     def summary(self) -> dict[str, Any]:
         counts = dict(self.boxes["class_name"].value_counts().iter_rows())
@@ -90,16 +93,15 @@ def _sized(stated: dict[str, tuple[int, int] | None], check_images: bool) -> pl.
 
 
 def _repair(boxes: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
-    inside = [pl.col(c).clip(0, pl.col("width" if c[0] == "x" else "height")) for c in CORNERS]
+    corner = {name: clipped.cast(pl.Float32) for name, clipped in _CLIPPED.items()}
+    filled = boxes.filter(corner["x2"] > corner["x1"], corner["y2"] > corner["y1"])
+    distinct = filled.unique(
+        ["image", "class_name", *CORNERS, "crowd", "difficult"], keep="first", maintain_order=True
+    )
     # Rounding in the file puts many a box a hair outside, which isn't worth reporting.
-    moved = pl.max_horizontal((new - pl.col(c)).abs() for new, c in zip(inside, CORNERS, strict=True)) > 0.01
-    clipped = boxes.with_columns(*inside, clipped=moved)
-    corner = {c: pl.col(c).cast(pl.Float32) for c in CORNERS}
-    filled = clipped.filter(corner["x2"] > corner["x1"], corner["y2"] > corner["y1"])
-    same = ["image", "class_name", *CORNERS, "crowd", "difficult"]
-    distinct = filled.unique(same, keep="first", maintain_order=True)
+    outside = pl.max_horizontal((clipped - pl.col(name)).abs() for name, clipped in _CLIPPED.items()) > 0.01
     return distinct, {
-        "clipped": int(distinct["clipped"].sum()),
+        "clipped": distinct.filter(outside).height,
         "dropped_empty": boxes.height - filled.height,
         "dropped_duplicate": filled.height - distinct.height,
     }

@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
 from iodpipe.config.recipes import Recipe
 from iodpipe.data.canvas import STRIDE
 from iodpipe.detectors.detector import load_exactly
+from iodpipe.errors import UserError
 
 
 def mmdet_config(recipe: Recipe, **pyramid: Any) -> dict[str, Any]:
@@ -37,5 +39,8 @@ def mmdet_config(recipe: Recipe, **pyramid: Any) -> dict[str, Any]:
 
 
 def load_imagenet(backbone: nn.Module, file: Path) -> None:
-    weights = {key: value for key, value in load_file(file).items() if not key.startswith("fc.")}
+    try:
+        weights = {key: value for key, value in load_file(file).items() if not key.startswith("fc.")}
+    except SafetensorError as error:
+        raise UserError(f"{file} is not a whole safetensors file ({error}). Download it again.") from None
     load_exactly(backbone, weights, str(file))

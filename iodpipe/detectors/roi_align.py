@@ -45,7 +45,7 @@ def _by_rows(extractor: Any, pyramid: Sequence[Tensor], rois: Tensor) -> Tensor:
 
 
 def _neighbours(start: Tensor, stop: Tensor, size: Tensor, bins: int, samples: int) -> tuple[Tensor, Tensor]:
-    """Along one axis, the cells on either side of each bin's samples, and their weights: [R, bins, 2 samples]."""
+    """Along one axis, the cells around each bin's samples, and their weights: [R, bins, 2 samples]."""
     last = size[:, None] - 1
     fractions = (torch.arange(bins * samples) + 0.5) / (bins * samples)
     at = start[:, None].lerp(stop[:, None], fractions).clamp(min=0).minimum(last)

@@ -62,6 +62,7 @@ class Anchors:
         boxes = decode(
             self.coder, self.boxes[best], self.deltas.take_along_dim(best[..., None], dim=1), self.sizes
         )
+        boxes = boxes.nan_to_num()  # A diverging run must live until its loss is read.
         filled = (boxes[..., 2:] > boxes[..., :2]).all(-1)
         logits = self.logits.gather(1, best).where(filled, -torch.inf)
         levels = torch.cat(

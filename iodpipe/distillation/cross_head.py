@@ -8,7 +8,7 @@ OVERLAP_OF_R2 = 0.5
 
 
 def combine(old: Tensor, intermediate: Tensor, on_new_object: Tensor) -> Tensor:
-    """One distribution over old classes, new classes and background: [..., O + 1], [..., N + 1] → [..., O + N + 1].
+    """One distribution over both teachers' classes: [..., O + 1], [..., N + 1] → [..., O + N + 1].
 
     To each teacher the other's classes are background. In R1, away from the step's real boxes, the old
     teacher's word stands and the other only divides its background; in R2 it is the other way round.

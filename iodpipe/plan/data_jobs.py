@@ -54,7 +54,7 @@ def _split(
     protocol: Protocol,
     share: tuple[str, ...],
 ) -> Step:
-    """Its outputs are identified by what they can show, so that editing a hidden box changes neither."""
+    """Its outputs are identified by its own classes' boxes, so that editing another class changes neither."""
     shared = ["--share", *share] if protocol == "disjoint" else []
     boxes = [VERSIONS["ingest"], VERSIONS["split"], [train.fingerprint.classes[name] for name in classes]]
     images = boxes if protocol == "with_new_classes" else [VERSIONS["split"], train.images.key, shared]

@@ -35,7 +35,7 @@ VERSIONS = {stage: version for stage, (_, version) in _STAGES.items()}
 
 
 def settings_text(settings: BaseModel, *only: str) -> str:
-    """Settings as one word of a command. Defaults are spelled out, so that changing one changes the digest."""
+    """Settings as one word of a command. Defaults are spelled out, so that a digest follows them too."""
     return json.dumps(settings.model_dump(mode="json", include=set(only) or None), sort_keys=True)
 
 

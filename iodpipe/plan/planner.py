@@ -18,6 +18,8 @@ class Plan:
     def __init__(self, config: Experiment, survey: Survey) -> None:
         self.jobs = Jobs()
         self.manifest = Manifest(config.model_dump(mode="json"), config.scenario, survey.groups)
+        self.results: list[Input] = []
+        """What the manifest refers to. Other jobs need only run if one of these is missing."""
         self._config, self._groups = config, survey.groups
         self._data = {
             split: data_jobs.ingest(self.jobs, split, source, survey.fingerprints[split])
@@ -76,6 +78,7 @@ class Plan:
                 files[split_file(split, "detections.parquet")] = found
                 scores[split] = self.jobs.add(
                     "evaluate", title, "--truth", data.folder, "--detections", found
-                ).path
-        paths = {name: file.path for name, file in files.items()}
-        self.manifest.runs.append(Run(method.name, method.joint, seed, index, paths, scores))
+                )
+        self.results += [*files.values(), *scores.values()]
+        paths = ({name: output.path for name, output in outputs.items()} for outputs in (files, scores))
+        self.manifest.runs.append(Run(method.name, method.joint, seed, index, *paths))

@@ -11,7 +11,7 @@ import msgspec
 from iodpipe.config.experiment import Experiment
 from iodpipe.errors import UserError
 from iodpipe.files import write_text
-from iodpipe.plan.job import STORE, digest
+from iodpipe.plan.job import STORE, Input, digest
 from iodpipe.plan.planner import Plan
 from iodpipe.plan.survey import survey
 
@@ -27,6 +27,7 @@ class Workflow:
         self.survey = survey(self.config)
         plan = Plan(self.config, self.survey)
         self.jobs, self.manifest = plan.jobs, plan.manifest
+        self.markers = list(dict.fromkeys(str(job.marker) for job in Input.joined(plan.results).makers))
         self._complete = {key for key, job in self.jobs.items() if job.out.exists()}
 
         view_digest = digest(VIEW_VERSION, asdict(self.manifest))
@@ -61,10 +62,6 @@ class Workflow:
     @staticmethod
     def log(stage: str) -> str:
         return f"{STORE}/{stage}/{{digest}}/log.txt"
-
-    @property
-    def markers(self) -> list[str]:
-        return [str(job.marker) for job in self.jobs.values()]
 
     def needs(self, wildcards: Any) -> list[str]:
         job = self.jobs[wildcards.digest]

@@ -34,7 +34,7 @@ def at_most(rows: pl.DataFrame, count: int, *per: str) -> pl.DataFrame:
 def each_image(
     detector: FasterRCNN, labels: pl.DataFrame
 ) -> Iterator[tuple[pl.DataFrame, Tensor, Pyramid, Tensor]]:
-    """For each image its labels, their boxes at the model's scale, its pyramid and its size, in batches of 1."""
+    """Each image's labels, and as a batch of one their scaled boxes, its pyramid and its size."""
     device = hardware.prepare_device()
     detector.place(device).eval()
     parts = labels.sort("image", maintain_order=True).partition_by("image")

@@ -16,7 +16,7 @@ from iodpipe.replay.prototypes import BACKGROUND, FILE, Prototypes
 
 
 def replay_loss(classifier: nn.Module, old: Prototypes, new: Prototypes, settings: Replay) -> Tensor:
-    """CE(old) + 0.4 CE(new) in the paper. With no term for the background, any region would become an object."""
+    """The paper's CE(old) + 0.4 CE(new), and a term that keeps background from becoming objects."""
     empty = new.classes == BACKGROUND
     terms = [(1, old), (settings.new_weight, new.only(~empty)), (settings.background_weight, new.only(empty))]
     losses = []

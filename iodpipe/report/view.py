@@ -23,7 +23,9 @@ def publish(manifest: Manifest, folder: Path) -> None:
     for name, target in manifest.links.items():
         link = folder / name
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(os.path.relpath(target.resolve(), link.parent.resolve()))
+        # Through the store's own name, which may itself be a link to a larger disk.
+        stored = STORE.parent.resolve() / target.relative_to(STORE.parent)
+        link.symlink_to(os.path.relpath(stored, link.parent.resolve()))
     classes = [name for group in manifest.groups for name in group]
     for split in manifest.runs[0].scores:
         tables.write(folder / split_file(split, "metrics.parquet"), collect_metrics(manifest, split), classes)

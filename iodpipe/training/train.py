@@ -54,7 +54,7 @@ def train(
     start: Start,
     teaching: Teaching | None = None,
 ) -> None:
-    """Write a model into the folder `out`. It knows the previous model's classes, then the labels' new ones."""
+    """Write into the folder `out` a model of the previous one's classes, then the labels' new ones."""
     labels = _read_labels(labels_file, settings)
     device = hardware.prepare_device()
     card, detector = _first_model(labels.classes, settings, seed, start)

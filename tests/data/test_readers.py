@@ -64,7 +64,7 @@ def yolo(root, boxes=BOXES, name="a.jpg"):
 
 
 def boxes_of(source):
-    rows = read(source).boxes.select("class_name", *CORNERS).rows()
+    rows = read(source).targets.select("class_name", *CORNERS).rows()
     return [(kind, *(round(value, 3) for value in corners)) for kind, *corners in rows]
 
 

@@ -57,6 +57,15 @@ def test_every_scope_of_coco_with_crowds_equals_pycocotools(real_data, tmp_path,
         assert means(scoped.filter(scope=scope)) == pytest.approx(pycocotools(truth, file, members), abs=1e-6)
 
 
+def test_a_true_box_that_crosses_the_border_counts_as_stated(tmp_path):
+    box = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [40, 5, 40, 20]}
+    image = {"id": 1, "file_name": "absent.jpg", "width": 64, "height": 48}
+    content = {"images": [image], "categories": [{"id": 1, "name": "cat"}], "annotations": [box]}
+    (truth := tmp_path / "truth.json").write_text(json.dumps(content))
+    (found := tmp_path / "found.json").write_text(json.dumps([box | {"score": 0.5}]))
+    assert means(score_files(truth, found))["AP"] == pytest.approx(100)
+
+
 @pytest.fixture
 def perfect(tmp_path):
     source = make_scenes(tmp_path / "scenes", 6)

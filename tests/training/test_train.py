@@ -11,6 +11,8 @@ from iodpipe.errors import UserError
 from iodpipe.training.train import Start, train
 from tests.samples import TINY, TINY_RCNN, make_scenes, read
 
+MODELS = [{}, {"detector": "faster_rcnn", "base": TINY_RCNN}]
+
 
 @pytest.fixture
 def fit(tmp_path):
@@ -45,7 +47,7 @@ def weights(model):
     return load_file(model / folder.WEIGHTS)
 
 
-@pytest.mark.parametrize("model", [{}, {"detector": "faster_rcnn", "base": TINY_RCNN}])
+@pytest.mark.parametrize("model", MODELS)
 def test_a_seed_decides_the_weights(fit, model):
     if torch.cuda.is_available():
         pytest.skip("CUDA's backward pass isn't deterministic")
@@ -78,9 +80,10 @@ def test_the_schedule_warms_up_and_drops(fit):
     assert history["lr"].to_list() == pytest.approx([0.45e-3, 0.95e-3, 1e-3, 1e-4], rel=0.01)
 
 
-def test_a_non_finite_loss_fails(fit):
+@pytest.mark.parametrize("model", MODELS)
+def test_a_non_finite_loss_fails(fit, model):
     with pytest.raises(UserError, match=r"diverged.*train\.lr"):
-        fit("model", optimizer="SGD", lr=1e30, max_grad_norm=None, epochs=3)
+        fit("model", optimizer="SGD", lr=1e30, max_grad_norm=None, epochs=3, **model)
 
 
 def test_imagenet_weights_are_loaded_and_the_first_stage_and_norms_stay_frozen(fit, tmp_path):
@@ -95,6 +98,9 @@ def test_imagenet_weights_are_loaded_and_the_first_stage_and_norms_stay_frozen(f
     assert changed == {key for key, value in imagenet.items() if value.ndim == 4 and key[:6] > "layer1"}
     with pytest.raises(UserError, match="doesn't fit"):
         resnet.load_imagenet(torchvision.models.resnet34(), file)
+    file.write_text("a pointer to the real file")
+    with pytest.raises(UserError, match="not a whole safetensors file"):
+        resnet.load_imagenet(torchvision.models.resnet18(), file)
 
 
 @pytest.mark.slow

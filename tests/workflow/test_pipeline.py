@@ -111,6 +111,18 @@ def test_a_second_run_does_nothing_even_in_a_copy(project):
     assert "Nothing to be done" in snakemake(project, CONFIG)
 
 
+def test_other_shards_of_finished_work_are_not_made(project):
+    assert jobs(snakemake(project, CONFIG | {"shard_size": 7})) == []
+
+
+def test_the_store_may_be_a_link_to_another_disk(project):
+    Path("results/_store").rename("scratch")
+    Path("results/_store").symlink_to(project / "scratch")
+    for methods in (["joint"], ["psedet"]):
+        snakemake(project, CONFIG | {"methods": methods})
+    assert (STEPS / "step1/model/model.json").exists()
+
+
 def test_a_forced_rerun_keeps_every_model(project):
     before = stored_models()
     assert "already complete" in snakemake(project, CONFIG, "--forcerun", "train")
