@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 import torch
 
-from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.config.methods import USUAL_OUTPUT, Replay
 from iodpipe.config.training import Training
 from iodpipe.data import images, tables
 from iodpipe.data.scenes import CLASSES
@@ -71,5 +71,5 @@ def test_fachds_stages_run_and_the_student_learns(teach, tmp_path):
         "student", CLASSES[3:], "faster_rcnn", Start(old), Teaching(intermediate, 1, tmp_path)
     )
     assert ap50 > 60
-    found, _ = extract(model, tables.read(tmp_path / "student.parquet", tables.LABELS).rows, 9, 0.6)
+    found, _ = extract(model, tables.read(tmp_path / "student.parquet", tables.LABELS).rows, Replay())
     assert set(found.classes.tolist()) == {-1, 3, 4, 5}

@@ -40,8 +40,8 @@ def prototypes(model: Model, labels: Labels, out: OutFile, overrides: Overrides 
     )
     from iodpipe.replay.features import extract
 
-    found, classes = extract(model, rows, settings.local, settings.similarity)
-    found.write(out, classes)
+    found, classes = extract(model, rows, settings)
+    found.write(out, classes, settings.layer)
 
 
 def drift(
@@ -62,8 +62,8 @@ def drift(
     )
     from iodpipe.replay.drift import compensate
 
-    moved, classes = compensate(previous, model, rows, settings.sigma)
-    moved.write(out, classes)
+    moved, classes = compensate(previous, model, rows, settings)
+    moved.write(out, classes, settings.layer)
 
 
 def replay(

@@ -48,7 +48,12 @@ class Distillation(Settings):
     intermediate: Literal["imagenet", "previous"] = "imagenet"
 
 
+Layer = Literal["fc", "roi"]
+"""Where prototypes live: at the classifier's input, or at RoIAlign's output."""
+
+
 class Replay(Settings):
+    layer: Layer = "fc"
     local: NonNegativeInt = 9
     similarity: Fraction = 0.6
     compensate: bool = True

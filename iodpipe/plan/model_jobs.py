@@ -48,16 +48,23 @@ class ModelJobs:
     ) -> Input:
         """The model with its prototypes, and after step 0 with its classifier retrained on them."""
         new = self.jobs.add(
-            "prototypes", title, model, labels, "--set", settings_text(settings, "local", "similarity")
+            "prototypes",
+            title,
+            model,
+            labels,
+            "--set",
+            settings_text(settings, "layer", "local", "similarity"),
         )
         if previous is None:
-            return self.jobs.add("replay", title, model, "--new", new)
+            return self.jobs.add(
+                "replay", title, model, "--new", new, "--set", settings_text(settings, "layer")
+            )
         old = previous / "prototypes.safetensors"
         if settings.compensate:
             old = self.jobs.add(
-                "drift", title, previous, model, labels, "--set", settings_text(settings, "sigma")
+                "drift", title, previous, model, labels, "--set", settings_text(settings, "layer", "sigma")
             )
-        retraining = settings_text(settings, "iterations", "lr", "new_weight", "background_weight")
+        retraining = settings_text(settings, "layer", "iterations", "lr", "new_weight", "background_weight")
         return self.jobs.add("replay", title, model, "--new", new, "--old", old, "--set", retraining)
 
     def _options(self, recipe: Recipe, assigner: AssignerName) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 from torch import Tensor
 
+from iodpipe.config.methods import Replay
 from iodpipe.detectors.faster_rcnn import load_two_stage
 from iodpipe.replay import features
 from iodpipe.replay.prototypes import FILE, Prototypes
@@ -33,11 +34,11 @@ def compensated(old: Prototypes, before: Tensor, after: Tensor, sigma: float) ->
 
 
 def compensate(
-    previous: Path, model: Path, labels: pl.DataFrame, sigma: float
+    previous: Path, model: Path, labels: pl.DataFrame, settings: Replay
 ) -> tuple[Prototypes, list[str]]:
     """The regions are the step's labels: its pseudo-labels lie nearest to the old classes."""
     (_, old_detector), (card, detector) = load_two_stage(previous), load_two_stage(model)
-    old = Prototypes.read(previous / FILE, card.classes)
+    old = Prototypes.read(previous / FILE, card.classes, settings.layer)
     regions = features.at_most(labels, MOST_REGIONS)
-    before, after = (features.of_boxes(one, regions) for one in (old_detector, detector))
-    return compensated(old, before, after, sigma), card.classes
+    before, after = (features.of_boxes(one, regions, settings.layer) for one in (old_detector, detector))
+    return compensated(old, before, after, settings.sigma), card.classes

@@ -1,4 +1,4 @@
-"""What a model's classifier sees in the regions of labelled images."""
+"""A model's features for the regions of labelled images."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from iodpipe import hardware
-from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.config.methods import USUAL_OUTPUT, Layer, Replay
 from iodpipe.data import canvas
 from iodpipe.data.tables import CORNERS
 from iodpipe.detectors.faster_rcnn import FasterRCNN, Pyramid, load_two_stage
@@ -47,19 +47,22 @@ def each_image(
             yield parts[index], torch.tensor(boxes, device=device)[None], own, sizes[slot, None]
 
 
-@torch.inference_mode()
-def of_boxes(detector: FasterRCNN, labels: pl.DataFrame) -> Tensor:
-    """[rows, D], in the rows' order."""
-    features = torch.empty(labels.height, detector.recipe.fc_channels)
-    for rows, boxes, pyramid, _ in each_image(detector, labels.with_row_index("row")):
-        features[rows["row"].to_list()] = detector.embed(detector.pool(pyramid, boxes))[0].cpu()
-    return features
+def at_layer(detector: FasterRCNN, pyramid: Pyramid, boxes: Tensor, layer: Layer) -> Tensor:
+    """One image's [1, R, 4] boxes → [R, D], on the host."""
+    pooled = detector.pool(pyramid, boxes)[0]
+    return (detector.embed(pooled) if layer == "fc" else pooled).cpu()
 
 
 @torch.inference_mode()
-def extract(
-    model: Path, labels: pl.DataFrame, most_local: int, similarity: float
-) -> tuple[Prototypes, list[str]]:
+def of_boxes(detector: FasterRCNN, labels: pl.DataFrame, layer: Layer) -> Tensor:
+    """[rows, D], in an order that depends only on the labels and the image size."""
+    return torch.cat(
+        [at_layer(detector, pyramid, boxes, layer) for _, boxes, pyramid, _ in each_image(detector, labels)]
+    )
+
+
+@torch.inference_mode()
+def extract(model: Path, labels: pl.DataFrame, settings: Replay) -> tuple[Prototypes, list[str]]:
     """Prototypes of the classes that the model has just learned, from their real boxes, and of background.
 
     Background is a sample of the model's own best proposals that are on no label, real or pseudo.
@@ -81,14 +84,14 @@ def extract(
         proposals = detector.propose(pyramid, size, BACKGROUND_PROPOSALS)
         empty = proposals.boxes[proposals.present & (match(proposals.boxes, boxes)[0] < BACKGROUND_IOU)]
         regions = torch.cat([boxes[0], empty[rng.permutation(len(empty))[:per_image]]])
-        features = detector.embed(detector.pool(pyramid, regions[None]))[0].cpu()
+        features = at_layer(detector, pyramid, regions[None], settings.layer)
         names += rows.filter("sampled")["class_name"].to_list()
         found.append(features[: rows.height][rows["sampled"].to_list()])
         background.append(features[rows.height :])
 
     features, indices = torch.cat(found), torch.tensor([card.classes.index(name) for name in names])
     parts = [
-        prototypes.of_class(features[indices == at], int(at), most_local, similarity)
+        prototypes.of_class(features[indices == at], int(at), settings.local, settings.similarity)
         for at in indices.unique()
     ]
     spread = torch.cat(background)

@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from iodpipe.config.methods import Layer
 from iodpipe.data.tables import provenance, require_known_format
 from iodpipe.errors import UserError
 from iodpipe.files import atomic
@@ -43,14 +44,17 @@ class Prototypes(NamedTuple):
     def only(self, mask: Tensor) -> "Prototypes":
         return Prototypes(*(column[mask] for column in self))
 
-    def write(self, file: Path, classes: list[str]) -> None:
+    def write(self, file: Path, classes: list[str], layer: Layer) -> None:
         with atomic(file) as draft:
             draft.write_bytes(
-                save(self._asdict(), {"iodpipe": json.dumps(provenance() | {"classes": classes})})
+                save(
+                    self._asdict(),
+                    {"iodpipe": json.dumps(provenance() | {"classes": classes, "layer": layer})},
+                )
             )
 
     @staticmethod
-    def read(file: Path, classes: list[str]) -> "Prototypes":
+    def read(file: Path, classes: list[str], layer: Layer) -> "Prototypes":
         """`classes` are those of the model that will use them, which may have learned more since."""
         try:
             with safe_open(file, "pt") as content:
@@ -61,6 +65,10 @@ class Prototypes(NamedTuple):
             raise UserError(f"{file} is not a whole file of prototypes ({error}).") from None
         if metadata["classes"] != classes[: len(metadata["classes"])]:
             raise UserError(f"{file} holds the prototypes of a model with other classes.")
+        if metadata["layer"] != layer:
+            raise UserError(
+                f"{file} holds prototypes of the layer {metadata['layer']}. Set `layer` to match."
+            )
         return found
 
 

@@ -40,13 +40,18 @@ def retrain(classifier: nn.Module, old: Prototypes, new: Prototypes, settings: R
 def replay(model: Path, new_file: Path, old_file: Path | None, settings: Replay, out: Path) -> None:
     """Write the model, with the prototypes of all its classes. A base model has no old ones to retrain on."""
     card, detector = load_two_stage(model)
-    new = Prototypes.read(new_file, card.classes)
-    carried = [Prototypes.read(old_file, card.classes)] if old_file else []
+    new = Prototypes.read(new_file, card.classes, settings.layer)
+    carried = [Prototypes.read(old_file, card.classes, settings.layer)] if old_file else []
     if carried:
-        retrain(detector.head.fc_cls, carried[0], new, settings)
+        parts = [carried[0], new]
+        if settings.layer == "roi":
+            parts = [part._replace(vectors=detector.embed(part.vectors).detach()) for part in parts]
+        retrain(detector.head.fc_cls, parts[0], parts[1], settings)
     folder.save(
         out, card.model_copy(update={"provenance": card.provenance | {"replay": provenance()}}), detector
     )
-    Prototypes.joined([*carried, new.only(new.classes != BACKGROUND)]).write(out / FILE, card.classes)
+    Prototypes.joined([*carried, new.only(new.classes != BACKGROUND)]).write(
+        out / FILE, card.classes, settings.layer
+    )
     if (model / folder.HISTORY).exists():
         shutil.copyfile(model / folder.HISTORY, out / folder.HISTORY)

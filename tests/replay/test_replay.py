@@ -60,8 +60,8 @@ def lineage(tmp_path):
     labels = split_step(data, ["arch", "ball", "star"], 0, "all")[1]
     labels = labels.filter((pl.col("class_name") != "ball") | pl.col("class_name").is_first_distinct())
     base = stock.saved(tmp_path / "base", stock.two_stage(2), [["arch", "ball"]])
-    found, classes = extract(base, labels, 9, 0.6)
-    found.write(tmp_path / "first", classes)
+    found, classes = extract(base, labels, Replay())
+    found.write(tmp_path / "first", classes, "fc")
     (out := tmp_path / "with prototypes").mkdir()
     replay(base, tmp_path / "first", None, Replay(), out)
     return out, labels
@@ -69,13 +69,13 @@ def lineage(tmp_path):
 
 def test_a_global_prototype_is_the_mean_feature_of_its_real_boxes(lineage):
     model, labels = lineage
-    stored = Prototypes.read(model / FILE, ["arch", "ball"])
+    stored = Prototypes.read(model / FILE, ["arch", "ball"], "fc")
     assert set(stored.classes.tolist()) == {0, 1}
     for index, name in enumerate(["arch", "ball"]):
-        features = of_boxes(folder.load(model)[1], labels.filter(class_name=name))
+        features = of_boxes(folder.load(model)[1], labels.filter(class_name=name), "fc")
         assert_close(stored.vectors[stored.classes == index][0], features.mean(0), atol=1e-4, rtol=1e-4)
     with pytest.raises(UserError, match="other classes"):
-        Prototypes.read(model / FILE, ["ball", "arch"])
+        Prototypes.read(model / FILE, ["ball", "arch"], "fc")
 
 
 def test_a_shift_between_two_models_is_recovered_and_retraining_changes_the_classifier_alone(
@@ -90,20 +90,31 @@ def test_a_shift_between_two_models_is_recovered_and_retraining_changes_the_clas
     student.head.shared_fcs[1].bias.data += shift
     model = stock.saved(tmp_path / "student", student, [["arch", "ball"], ["star"]])
 
-    moved, classes = compensate(previous, model, labels, 0.5)
-    for change in moved.vectors - Prototypes.read(previous / FILE, classes).vectors:
+    moved, classes = compensate(previous, model, labels, Replay())
+    for change in moved.vectors - Prototypes.read(previous / FILE, classes, "fc").vectors:
         assert_close(change, shift, atol=1e-3, rtol=0)
 
-    moved.write(tmp_path / "old", classes)
-    extract(model, labels, 9, 0.6)[0].write(tmp_path / "new", classes)
+    moved.write(tmp_path / "old", classes, "fc")
+    extract(model, labels, Replay())[0].write(tmp_path / "new", classes, "fc")
     (out := tmp_path / "final").mkdir()
     replay(model, tmp_path / "new", tmp_path / "old", Replay(lr=1e-6), out)
     before, after = (load_file(at / folder.WEIGHTS) for at in (model, out))
     changed = {key for key in before if not before[key].equal(after[key])}
     assert changed == {"roi_head.bbox_head.fc_cls.weight", "roi_head.bbox_head.fc_cls.bias"}
-    assert set(Prototypes.read(out / FILE, classes).classes.tolist()) == {0, 1, 2}
+    assert set(Prototypes.read(out / FILE, classes, "fc").classes.tolist()) == {0, 1, 2}
+
+
+def test_prototypes_of_roi_features_pass_through_the_head_before_retraining(lineage, tmp_path):
+    (model, labels), settings = lineage, Replay(layer="roi")
+    found, classes = extract(model, labels, settings)
+    assert found.vectors.shape[1] == 64 * 7 * 7
+    found.write(file := tmp_path / "roi", classes, "roi")
+    with pytest.raises(UserError, match="of the layer roi"):
+        replay(model, file, file, Replay(), tmp_path)
+    replay(model, file, file, settings, tmp_path)
+    assert not folder.load(tmp_path)[1].head.fc_cls.bias.equal(folder.load(model)[1].head.fc_cls.bias)
 
 
 def test_a_one_stage_model_is_refused(tmp_path):
     with pytest.raises(UserError, match="needs faster_rcnn"):
-        extract(stock.saved(tmp_path, stock.ours(), [["a", "b", "c"]]), pl.DataFrame(), 9, 0.6)
+        extract(stock.saved(tmp_path, stock.ours(), [["a", "b", "c"]]), pl.DataFrame(), Replay())
