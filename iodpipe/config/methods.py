@@ -59,7 +59,7 @@ class Replay(Settings):
     compensate: bool = True
     sigma: PositiveFloat = 0.5
     iterations: NonNegativeInt = 100
-    lr: PositiveFloat = 1e-3
+    lr: PositiveFloat = 1e-4
     new_weight: NonNegativeFloat = 0.4
     background_weight: NonNegativeFloat = 4.0
 
