@@ -12,9 +12,9 @@ methods:
   - {name: from-previous, preset: mixture+distillation, distillation: {intermediate: previous}}
   - {name: from-previous-alpha-20, preset: mixture+distillation, distillation: {intermediate: previous, alpha: 20}}
   - fachd
-  - {name: layer-roi, preset: fachd, replay: {layer: roi}}
+  - {name: layer-fc, preset: fachd, replay: {layer: fc}}
   - {name: sigma-1, preset: fachd, replay: {sigma: 1}}
   - {name: rate-0.001, preset: fachd, replay: {lr: 0.001}}
-  - {name: rate-0.00003, preset: fachd, replay: {lr: 0.00003}}
+  - {name: steps-50, preset: fachd, replay: {iterations: 50}}
   - {name: no-background, preset: fachd, replay: {background_weight: 0}}
 train: {epochs: 4}

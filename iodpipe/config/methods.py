@@ -53,7 +53,7 @@ Layer = Literal["fc", "roi"]
 
 
 class Replay(Settings):
-    layer: Layer = "fc"
+    layer: Layer = "roi"
     local: NonNegativeInt = 9
     similarity: Fraction = 0.6
     compensate: bool = True

@@ -10,7 +10,7 @@ from iodpipe.detectors.faster_rcnn import load_two_stage
 from iodpipe.replay import features
 from iodpipe.replay.prototypes import FILE, Prototypes
 
-MOST_REGIONS = 50_000
+MOST_REGIONS = 20_000  # A gigabyte of the paper recipe's RoI features, for each model.
 _LEAST_SIGMA = 1e-3  # A class with one box has no radius, and follows its nearest region.
 
 

@@ -87,7 +87,7 @@ def extract(model: Path, labels: pl.DataFrame, settings: Replay) -> tuple[Protot
         features = at_layer(detector, pyramid, regions[None], settings.layer)
         names += rows.filter("sampled")["class_name"].to_list()
         found.append(features[: rows.height][rows["sampled"].to_list()])
-        background.append(features[rows.height :])
+        background.append(features[rows.height :].clone())  # A view would keep all of `features`.
 
     features, indices = torch.cat(found), torch.tensor([card.classes.index(name) for name in names])
     parts = [

@@ -17,6 +17,8 @@ from iodpipe.replay.retrain import replay, replay_loss
 from tests.detectors import stock
 from tests.samples import make_scenes, read
 
+AT_FC = Replay(layer="fc")
+
 
 def test_prototypes_by_hand():
     features = torch.tensor([[0.0, 2], [0, 4], [1, 0], [2, 0], [3, 0], [-6, 0]])
@@ -60,10 +62,10 @@ def lineage(tmp_path):
     labels = split_step(data, ["arch", "ball", "star"], 0, "all")[1]
     labels = labels.filter((pl.col("class_name") != "ball") | pl.col("class_name").is_first_distinct())
     base = stock.saved(tmp_path / "base", stock.two_stage(2), [["arch", "ball"]])
-    found, classes = extract(base, labels, Replay())
+    found, classes = extract(base, labels, AT_FC)
     found.write(tmp_path / "first", classes, "fc")
     (out := tmp_path / "with prototypes").mkdir()
-    replay(base, tmp_path / "first", None, Replay(), out)
+    replay(base, tmp_path / "first", None, AT_FC, out)
     return out, labels
 
 
@@ -90,14 +92,14 @@ def test_a_shift_between_two_models_is_recovered_and_retraining_changes_the_clas
     student.head.shared_fcs[1].bias.data += shift
     model = stock.saved(tmp_path / "student", student, [["arch", "ball"], ["star"]])
 
-    moved, classes = compensate(previous, model, labels, Replay())
+    moved, classes = compensate(previous, model, labels, AT_FC)
     for change in moved.vectors - Prototypes.read(previous / FILE, classes, "fc").vectors:
         assert_close(change, shift, atol=1e-3, rtol=0)
 
     moved.write(tmp_path / "old", classes, "fc")
-    extract(model, labels, Replay())[0].write(tmp_path / "new", classes, "fc")
+    extract(model, labels, AT_FC)[0].write(tmp_path / "new", classes, "fc")
     (out := tmp_path / "final").mkdir()
-    replay(model, tmp_path / "new", tmp_path / "old", Replay(lr=1e-6), out)
+    replay(model, tmp_path / "new", tmp_path / "old", Replay(layer="fc", lr=1e-6), out)
     before, after = (load_file(at / folder.WEIGHTS) for at in (model, out))
     changed = {key for key in before if not before[key].equal(after[key])}
     assert changed == {"roi_head.bbox_head.fc_cls.weight", "roi_head.bbox_head.fc_cls.bias"}
@@ -110,11 +112,11 @@ def test_prototypes_of_roi_features_pass_through_the_head_before_retraining(line
     assert found.vectors.shape[1] == 64 * 7 * 7
     found.write(file := tmp_path / "roi", classes, "roi")
     with pytest.raises(UserError, match="of the layer roi"):
-        replay(model, file, file, Replay(), tmp_path)
+        replay(model, file, file, AT_FC, tmp_path)
     replay(model, file, file, settings, tmp_path)
     assert not folder.load(tmp_path)[1].head.fc_cls.bias.equal(folder.load(model)[1].head.fc_cls.bias)
 
 
 def test_a_one_stage_model_is_refused(tmp_path):
     with pytest.raises(UserError, match="needs faster_rcnn"):
-        extract(stock.saved(tmp_path, stock.ours(), [["a", "b", "c"]]), pl.DataFrame(), Replay())
+        extract(stock.saved(tmp_path, stock.ours(), [["a", "b", "c"]]), pl.DataFrame(), AT_FC)

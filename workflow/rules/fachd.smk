@@ -53,7 +53,7 @@ rule prototypes:
     threads: MODEL_THREADS
     resources:
         gpu=1,
-        mem_mb=8000,
+        mem_mb=16000,
         runtime=240,
     params:
         command=plan.command,
