@@ -12,20 +12,24 @@ from iodpipe.plan.fingerprint import file_hash
 from iodpipe.plan.job import Input, Jobs, settings_text
 
 
+def imagenet_weights(jobs: Jobs, name: str | None) -> Input | None:
+    if not name:
+        return None
+    if weights.is_file_name(name):
+        file = weights.imagenet_file(name)
+        return Input.file(file, file_hash(file))
+    return jobs.add("fetch-weights", name, name)
+
+
 @dataclass(frozen=True)
 class ModelJobs:
     jobs: Jobs
     config: Experiment
+    imagenet: Input | None
     seed: int
 
     def from_imagenet(self, title: str, labels: Input, assigner: AssignerName, stage: str = "train") -> Input:
-        name = self.config.train.weights
-        start: list[str | Input] = []
-        if name and weights.is_file_name(name):
-            file = weights.imagenet_file(name)
-            start = ["--imagenet", Input.file(file, file_hash(file))]
-        elif name:
-            start = ["--imagenet", self.jobs.add("fetch-weights", name, name)]
+        start: list[str | Input] = ["--imagenet", self.imagenet] if self.imagenet else []
         return self.jobs.add(stage, title, labels, *start, *self._options(self.config.train, assigner))
 
     def from_previous(

@@ -8,7 +8,7 @@ from iodpipe.plan import data_jobs
 from iodpipe.plan.job import Input, Jobs
 from iodpipe.plan.label_jobs import LabelJobs
 from iodpipe.plan.manifest import Manifest, Run, split_file
-from iodpipe.plan.model_jobs import ModelJobs
+from iodpipe.plan.model_jobs import ModelJobs, imagenet_weights
 from iodpipe.plan.survey import Survey
 
 
@@ -28,11 +28,11 @@ class Plan:
         self._steps = data_jobs.steps(self.jobs, self._data["train"], survey.groups, config.images)
         shards = math.ceil(survey.fingerprints["train"].image_count / config.shard_size)
         self._labels = LabelJobs(self.jobs, self._steps, shards)
+        imagenet = imagenet_weights(self.jobs, config.train.weights)
         for method in config.methods:
+            plan_runs = self._joint if method.joint else self._incremental
             for seed in config.seeds:
-                (self._joint if method.joint else self._incremental)(
-                    method, ModelJobs(self.jobs, config, seed)
-                )
+                plan_runs(method, ModelJobs(self.jobs, config, imagenet, seed))
 
     def _joint(self, method: Method, trainer: ModelJobs) -> None:
         title = f"{method.name} seed {trainer.seed}"

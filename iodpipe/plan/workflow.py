@@ -68,9 +68,8 @@ class Workflow:
         if job.digest in self._complete:
             return [str(other.marker) for other in job.needs if other.marker.exists()]
         needs = job.needs
-        if job.stage.startswith(
-            "train"
-        ):  # Bad data, in any split or step, must stop the run before any training.
+        # Bad data, in any split or step, must stop the run before any training.
+        if job.stage.startswith("train"):
             needs += [other for other in self.jobs.values() if other.stage in _CHECKING_STAGES]
         return list(dict.fromkeys(str(other.marker) for other in needs))
 

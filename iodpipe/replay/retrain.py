@@ -41,17 +41,16 @@ def replay(model: Path, new_file: Path, old_file: Path | None, settings: Replay,
     """Write the model, with the prototypes of all its classes. A base model has no old ones to retrain on."""
     card, detector = load_two_stage(model)
     new = Prototypes.read(new_file, card.classes, settings.layer)
-    carried = [Prototypes.read(old_file, card.classes, settings.layer)] if old_file else []
-    if carried:
-        parts = [carried[0], new]
+    carried = new.only(new.classes != BACKGROUND)
+    if old_file:
+        old = Prototypes.read(old_file, card.classes, settings.layer)
+        carried = Prototypes.joined([old, carried])
         if settings.layer == "roi":
-            parts = [part._replace(vectors=detector.embed(part.vectors).detach()) for part in parts]
-        retrain(detector.head.fc_cls, parts[0], parts[1], settings)
+            old, new = (part._replace(vectors=detector.embed(part.vectors).detach()) for part in (old, new))
+        retrain(detector.head.fc_cls, old, new, settings)
     folder.save(
         out, card.model_copy(update={"provenance": card.provenance | {"replay": provenance()}}), detector
     )
-    Prototypes.joined([*carried, new.only(new.classes != BACKGROUND)]).write(
-        out / FILE, card.classes, settings.layer
-    )
+    carried.write(out / FILE, card.classes, settings.layer)
     if (model / folder.HISTORY).exists():
         shutil.copyfile(model / folder.HISTORY, out / folder.HISTORY)
