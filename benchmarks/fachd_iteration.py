@@ -19,7 +19,9 @@ from iodpipe.distillation.cache import CachedRegions
 from iodpipe.distillation.student import DistilledStudent
 from iodpipe.distillation.teachers import Teachers
 from iodpipe.training.batches import Batches
+from iodpipe.training.loop import accumulate
 from iodpipe.training.optimisation import optimiser
+from iodpipe.training.passes import Pass
 
 WARM_UP = 5
 
@@ -28,10 +30,10 @@ def main(step: Path, iterations: int) -> None:
     device = hardware.prepare_device()
     card, student = folder.load(step / "model")
     command = card.provenance["command"]
-    previous, intermediate, targets = (
-        Path(command[command.index(option) + 1])
-        for option in ("--previous", "--intermediate", "--teacher-targets")
+    previous, intermediate = (
+        Path(command[command.index(option) + 1]) for option in ("--previous", "--intermediate")
     )
+    targets = [Path(word.partition("=")[2]) for word in command if word.startswith("--teacher-targets=")]
     distilled = DistilledStudent(student.place(device), Teachers.load(previous, intermediate, device), 1).to(
         device
     )
@@ -41,7 +43,8 @@ def main(step: Path, iterations: int) -> None:
         "cached teachers": (distilled, CachedRegions(targets, batches.paths)),
         "live teachers": (distilled, None),
     }
-    stepper = optimiser(student.model, card.recipe.overridden({"lr": 1e-9}))
+    student.recipe = card.recipe.overridden({"lr": 1e-9})
+    stepper = optimiser(student)
     seconds: dict[str, list[float]] = {name: [] for name in cases}
     for iteration in range(WARM_UP + iterations):
         for name, (
@@ -50,7 +53,10 @@ def main(step: Path, iterations: int) -> None:
         ) in cases.items():  # In alternation, so that noise hits all alike.
             learner.train()
             started = time.perf_counter()
-            learner.train_step(batches[iteration % len(batches)], stepper)["loss"].item()
+            losses = accumulate(learner, [Pass(batches[iteration % len(batches)], 1, False)], device)
+            stepper.step()
+            stepper.zero_grad()
+            losses["loss_cls"].item()
             seconds[name].append(time.perf_counter() - started)
 
     medians = {name: statistics.median(values[WARM_UP:]) for name, values in seconds.items()}

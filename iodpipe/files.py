@@ -1,5 +1,6 @@
 """Reading users' text files, and writing outputs that are either whole or absent."""
 
+import errno
 import glob
 import os
 import shutil
@@ -45,6 +46,12 @@ def atomic(path: Path) -> Iterator[Path]:
                 with written.open("rb") as file:
                     os.fsync(file.fileno())
         (scratch / path.name).replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise UserError(
+                f"{path} can't be written: {error.strerror}. Free some space, and run again."
+            ) from None
+        raise
     finally:
         shutil.rmtree(scratch)
 
@@ -53,7 +60,7 @@ def atomic(path: Path) -> Iterator[Path]:
 def new_folder(path: Path) -> Iterator[Path]:
     """Like `atomic`, for a folder. It refuses at the start, before any work, to replace what exists."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UserError(f"{path} already exists. Remove it, or choose another --out.")
+        raise UserError(f"{path} already exists. Remove it, or choose another name.")
     with atomic(path) as draft:
         draft.mkdir()
         yield draft
@@ -69,7 +76,7 @@ def sole_writer(path: Path) -> Iterator[None]:
     """Hold the lock on `path`, and clear the drafts that killed writers left. A kill frees the lock."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    lock = FileLock(_lock_file(path))
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -81,6 +88,22 @@ def sole_writer(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_being_written(path: Path) -> bool:
+    from filelock import FileLock, Timeout
+
+    if not _lock_file(path).exists():
+        return False
+    try:
+        with FileLock(_lock_file(path), blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def _lock_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
 
 
 def _draft_prefix(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import signal
 from typing import Any
 
 import cv2
@@ -38,10 +39,28 @@ def describe(device: torch.device) -> str:
     )
 
 
+def loader_workers(device: torch.device) -> int:
+    """Workers feed a GPU; on the CPU they would only take its cores."""
+    return min(8, torch.get_num_threads()) if device.type == "cuda" else 0
+
+
 def loader(batches: Dataset[Any], device: torch.device) -> DataLoader[Any]:
-    """Load ready-made batches in order. Workers feed a GPU; on the CPU they would only take its cores."""
-    on_gpu = device.type == "cuda"
-    workers = min(8, torch.get_num_threads()) if on_gpu else 0
+    """Load ready-made batches in order."""
+    on_gpu, workers = device.type == "cuda", loader_workers(device)
     # Polars's threads, which have run by now, don't survive a fork.
     context = "spawn" if workers else None
-    return DataLoader(batches, None, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=context)
+    return DataLoader(
+        batches,
+        None,
+        num_workers=workers,
+        pin_memory=on_gpu,
+        multiprocessing_context=context,
+        worker_init_fn=_outlive_a_stop,
+        generator=torch.Generator(),  # It would draw from the model's.
+    )
+
+
+def _outlive_a_stop(_worker: int) -> None:
+    """SLURM and Ctrl-C signal every process, and a worker's death would end a training before it saves."""
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: signal.alarm(25))

@@ -24,10 +24,17 @@ TINY_RCNN = {key: TINY[key] for key in TINY if key != "stacked_convs"} | {
     "proposals": 60,
     "rois": 32,
 }
+TINY_DETR = {key: TINY[key] for key in TINY if key not in ("stacked_convs", "channels")} | {
+    "queries": 20,
+    "ffn_channels": 32,
+}
+TINIES = {"gfl": TINY, "faster_rcnn": TINY_RCNN, "deformable_detr": TINY_DETR}
+LEARNING = {"lr": 0.003, "backbone_lr_scale": 1}
+"""For a model without ImageNet weights."""
 
 
-def tiny_recipe(**overrides):
-    return DETECTORS["gfl"].recipes["small"].overridden(TINY | overrides)
+def tiny_recipe(detector="gfl", **overrides):
+    return DETECTORS[detector].recipes["small"].overridden(TINIES[detector] | overrides)
 
 
 def read(source):

@@ -9,6 +9,7 @@ from iodpipe.config.training import Training
 from iodpipe.data import images, tables
 from iodpipe.data.scenes import CLASSES
 from iodpipe.data.split import split_step
+from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Targets
 from iodpipe.distillation import cache
 from iodpipe.evaluation.score import score
@@ -16,7 +17,8 @@ from iodpipe.inference.detect import detect
 from iodpipe.replay.features import extract
 from iodpipe.training.train import Start, Teaching, train
 from tests.detectors import stock
-from tests.samples import TINY, TINY_RCNN, make_scenes, read
+from tests.samples import LEARNING, TINIES, make_scenes, read
+from tests.stages import EVERY_METHOD, run_without_snakemake
 
 # Each runs on the CPU too, so that the test itself is known to work.
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -45,11 +47,9 @@ def teach(request, tmp_path, monkeypatch):
     def run(name, classes, detector, start=None, teaching=None, epochs=40):
         labels, out = tmp_path / f"{name}.parquet", tmp_path / name
         tables.write(labels, split_step(data, classes, 0, "all")[1])
-        recipe = (TINY if detector == "gfl" else TINY_RCNN) | {
-            "epochs": epochs,
-            "lr": 0.003,
-            "backbone_lr_scale": 1,
-        }
+        recipe = (
+            TINIES[detector] | LEARNING | {"epochs": epochs} | ({"lr": 7e-4} if "detr" in detector else {})
+        )
         out.mkdir()
         train(labels, out, Training(detector=detector, train=recipe), 0, start or Start(), teaching)
         scores = score(data, detect(out, data.images["image"].to_list(), USUAL_OUTPUT).rows)
@@ -58,7 +58,7 @@ def teach(request, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("detector", ["gfl", "faster_rcnn"])
+@pytest.mark.parametrize("detector", list(TINIES))
 def test_a_model_learns(teach, detector):
     assert teach("model", CLASSES, detector)[1] > 60
 
@@ -68,8 +68,22 @@ def test_fachds_stages_run_and_the_student_learns(teach, tmp_path):
     intermediate, _ = teach("intermediate", CLASSES[3:], "faster_rcnn", epochs=3)
     cache.write(tmp_path, old, intermediate, images.listed(tmp_path / "scenes"))
     model, ap50 = teach(
-        "student", CLASSES[3:], "faster_rcnn", Start(old), Teaching(intermediate, 1, tmp_path)
+        "student", CLASSES[3:], "faster_rcnn", Start(old), Teaching(intermediate, 1, [tmp_path])
     )
     assert ap50 > 60
     found, _ = extract(model, tables.read(tmp_path / "student.parquet", tables.LABELS).rows, Replay())
     assert set(found.classes.tolist()) == {-1, 3, 4, 5}
+
+
+@pytest.mark.parametrize(("detector", "method"), EVERY_METHOD)
+@pytest.mark.cuda
+def test_every_detector_and_method_runs(here, detector, method):
+    assert "CPU" not in Card.read(run_without_snakemake(detector, method)).provenance["hardware"]
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+@pytest.mark.parametrize("detector", list(TINIES))
+def test_a_training_spans_two_gpus(here, detector):
+    model = run_without_snakemake(detector, "psedet", processes=2)
+    assert Card.read(model).provenance["hardware"].startswith("2 × ")

@@ -4,46 +4,54 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from iodpipe.config.settings import refuse_repeated_keys
-from iodpipe.errors import UserError
-from iodpipe.plan.workflow import Workflow
+from iodpipe.errors import explanation
+from iodpipe.plan.workflow import Frozen, Workflow
 
 
 @contextmanager
 def plain_errors():
     try:
         yield
-    except (UserError, OSError) as error:
-        raise SystemExit(f"Error: {error}") from None
+    except Exception as error:
+        if message := explanation(error):
+            raise SystemExit(f"Error: {message}") from None
+        raise
 
 
-with plain_errors():
-    for file in map(Path, workflow.configfiles):
-        if file.suffix != ".json":
+if workflow.remote_exec:
+    plan = Frozen()
+else:
+    with plain_errors():
+        files = [Path(file) for file in workflow.configfiles]
+        for file in files:
             refuse_repeated_keys(file)
-    plan = Workflow(config, Path(workflow.configfiles[-1]))
-for notice in plan.notices:
-    logger.warning(notice)
+        plan = Workflow(config, files[-1] if files else Path("config"), workflow)
+    for notice in plan.project.notices:
+        logger.warning(notice)
 
-RUN = "{params.command} 2>&1 | tee {log:q} && touch {output:q}"
+# SLURM and Ctrl-C signal every process. The shell and tee must stay until a training has saved.
+RUN = (
+    "trap : TERM INT; {params.program} {params.arguments} 2>&1"
+    " | (trap '' TERM INT; exec tee {log:q}) && touch {output:q}"
+)
 MESSAGE = "{rule}: {params.title}"
-MODEL_THREADS = plan.config.threads or workflow.cores  # All of them, so that no two jobs share a GPU.
-
-
-wildcard_constraints:
-    digest="[0-9a-f]+",
 
 
 onstart:
-    with plain_errors():
-        plan.start()
+    if not workflow.remote_exec:
+        with plain_errors():
+            plan.start()
 
 
 onsuccess:
-    shell("{plan.program} show {plan.folder:q}")
+    if not workflow.remote_exec and plan.view_marker.exists():
+        shell("{plan.program} show {plan.folder:q}")
 
 
-include: "rules/data.smk"
-include: "rules/training.smk"
-include: "rules/labels.smk"
-include: "rules/fachd.smk"
-include: "rules/evaluation.smk"
+include: "rules/tables.smk"
+include: "rules/models.smk"
+
+
+if not workflow.remote_exec:
+
+    include: "rules/results.smk"

@@ -2,12 +2,7 @@
 
 import sys
 
-from iodpipe.errors import UserError
-
-_NO_LIBGL = (
-    "OpenCV needs libGL, which this machine lacks. Use the build that doesn't:\n"
-    "  pip uninstall -y opencv-python && pip install --force-reinstall --no-deps opencv-python-headless"
-)
+from iodpipe.errors import explanation
 
 
 def main() -> None:
@@ -16,11 +11,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="iodpipe")
-    except UserError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
-    except ImportError as error:
-        if "libGL" not in str(error):
-            raise
-        sys.exit(f"Error: {_NO_LIBGL}")
+    except Exception as error:
+        if message := explanation(error):
+            sys.exit(f"Error: {message}")
+        raise

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -12,18 +12,50 @@ from iodpipe.files import new_folder
 from iodpipe.progress import log
 
 
-def check(source: Source, as_json: Json = False) -> None:
+def check(
+    source: Source,
+    val: Annotated[
+        Path | None, Option(help="Check this one too, and find the images that are in both.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Read a data set, check its images, and count its boxes."""
     from iodpipe.data.dataset import Dataset
+    from iodpipe.data.images import copies
     from iodpipe.data.readers import read_listing
+    from iodpipe.printing import print_table
 
-    data = Dataset.from_listing(read_listing(source), check_images=True)
+    sets = {
+        path: Dataset.from_listing(read_listing(path), check_images=True) for path in (source, val) if path
+    }
+    summaries = [data.summary() for data in sets.values()]
+    both = copies(sets[source].images["image"], sets[val].images["image"]) if val else []
     if as_json:
-        return print(json.dumps(data.summary()))
-    print(data.headline())
-    for name, count in data.summary()["classes"].items():
-        print(f"{count:>9}  {name}")
+        return print(json.dumps(summaries[0] | ({"val": summaries[-1], "in_both": both} if val else {})))
+    print(*(f"{path}: {data.headline()}" for path, data in sets.items()), sep="\n")
+    names = dict.fromkeys(name for data in sets.values() for name in data.classes)
+    rows = ([name, *(summary["classes"].get(name) for summary in summaries)] for name in names)
+    print_table(["class", "boxes", "in --val"][: len(sets) + 1], rows)
+    if val:
+        print(f"{len(both)} image(s) are in both{', and would flatter the scores:' if both else '.'}")
+        print("".join(f"  {first} = {second}\n" for first, second in both), end="")
     return None
+
+
+def download(
+    dataset: Annotated[str, Argument(help="coco2017 or voc2007.")],
+    split: Annotated[str, Argument(help="train or val of COCO; trainval or test of VOC.")],
+    out: OutFolder,
+    mirror: Annotated[str | None, Option(help="The address of a folder with the same archives.")] = None,
+) -> None:
+    """Download and unpack a split of a public data set."""
+    from iodpipe.config.sources import Public
+    from iodpipe.data.download import download
+    from iodpipe.data.public import PUBLIC
+
+    Public.parse({"dataset": dataset, "split": split}, "download")
+    with new_folder(out) as draft:
+        download(PUBLIC[dataset], split, draft, mirror)
 
 
 def scenes(
@@ -56,25 +88,3 @@ def ingest(
             raise UserError(f"{source} has changed since this run was planned. Start the run again.")
         data.save(draft)
     log.info(data.headline())
-
-
-def split(
-    data: Annotated[Path, Argument(help="A folder from `ingest`.")],
-    classes: Annotated[list[str], Option("--class", help="A class that the step learns; repeat for each.")],
-    out: OutFolder,
-    step: Annotated[int, Option(min=0, help="The step's number.")] = 0,
-    images: Annotated[
-        Literal["with_new_classes", "all", "disjoint"], Option(help="Which images the step sees.")
-    ] = "with_new_classes",
-    share: Annotated[tuple[float, float], Option(help="Under disjoint, its range of the images.")] = (0, 1),
-) -> None:
-    """Write one step's images.parquet and, with only the boxes that it may see, labels.parquet."""
-    from iodpipe.data import tables
-    from iodpipe.data.dataset import Dataset
-    from iodpipe.data.split import split_step
-
-    with new_folder(out) as draft:
-        chosen, labels = split_step(Dataset.load(data), classes, step, images, share)
-        tables.write(draft / "images.parquet", chosen)
-        tables.write(draft / "labels.parquet", labels, classes)
-    log.info(f"{chosen.height} images, {labels.height} boxes of {len(classes)} classes")

@@ -5,7 +5,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import Images, Model, OutFile, OutFolder, mapping, require_distinct
+from iodpipe.cli.parameters import (
+    Images,
+    Model,
+    OutFile,
+    OutFolder,
+    Shard,
+    mapping,
+    part_of,
+    require_distinct,
+)
 from iodpipe.files import new_folder
 
 Labels = Annotated[Path, Argument(help="The labels that the model trained on.")]
@@ -17,12 +26,13 @@ def teacher_targets(
     intermediate: Annotated[Path, Argument(help="A model of this step's classes alone.")],
     images: Images,
     out: OutFolder,
+    shard: Shard = (0, 1),
 ) -> None:
     """Cache the old model's proposals and both teachers' probabilities, for `train`."""
     from iodpipe.data.images import listed
 
     with new_folder(out) as draft:
-        paths = listed(images)
+        paths = part_of(listed(images), shard)
         from iodpipe.distillation import cache
 
         cache.write(draft, previous, intermediate, paths)

@@ -32,6 +32,7 @@ def fit_thresholds(
     queue: Annotated[int | None, Option(help="Use the paper's sliding queue, of this length.")] = None,
     fixed: Annotated[float | None, Option(help="Use this threshold for every class.")] = None,
     mixture: Annotated[bool, Option("--mixture", help="Use FaCHD's Gaussian mixture.")] = False,
+    file: Annotated[Path | None, Option(help="Use threshold(scores) from this Python file.")] = None,
     noise: Annotated[
         float | None,
         Option(help="The threshold of a class whose upper cluster's mean is under it. [default: 0.2]"),
@@ -44,7 +45,9 @@ def fit_thresholds(
     from iodpipe.labels import thresholds
 
     require_distinct(out, candidates)
-    selector = Selector.parse(given(queue=queue, fixed=fixed, mixture=mixture, noise=noise), "fit-thresholds")
+    selector = Selector.parse(
+        given(queue=queue, fixed=fixed, mixture=mixture, file=file, noise=noise), "fit-thresholds"
+    )
     table = tables.read(candidates, tables.BOXES if queue else tables.CLASS_SCORES)
     tables.write(out, thresholds.fit_thresholds(table, selector, seed), table.classes)
     log.info(f"thresholds for {len(table.classes)} classes, from {table.rows.height} candidates")
@@ -61,11 +64,15 @@ def union(
     max_overlap: Annotated[
         float | None, Option(min=0, max=1, help="Reject what overlaps a real box by more IoU.")
     ] = None,
+    labelled: Annotated[
+        Path | None, Option(help="Pairs of image and class that need no pseudo-label.")
+    ] = None,
 ) -> None:
     """Write a student's labels.parquet, and candidates.parquet with what was decided."""
     from iodpipe.config.methods import Calibration
     from iodpipe.data import tables
-    from iodpipe.labels.union import decide, unite, yield_to_real_boxes
+    from iodpipe.labels import risk
+    from iodpipe.labels.union import decide, unite, yield_to_own_class, yield_to_real_boxes
 
     calibration = None if hard else Calibration.parse(given(alpha=alpha, delta=delta), "union")
     with new_folder(out) as draft:
@@ -73,7 +80,11 @@ def union(
         decided = decide(pooled.rows, tables.read(thresholds, tables.THRESHOLDS).rows, calibration)
         if max_overlap is not None:
             decided = yield_to_real_boxes(decided, real.rows, max_overlap)
+        pairs = tables.read(labelled, tables.LABELLED).rows if labelled else real.rows.clear()
+        decided = yield_to_own_class(tables.Table(decided, pooled.classes), real.rows, pairs)
         labels = unite(real, tables.Table(decided, pooled.classes))
         tables.write(draft / "candidates.parquet", decided, pooled.classes)
         tables.write(draft / "labels.parquet", labels.rows, labels.classes)
     log.info(f"{real.rows.height} real boxes, and {decided['kept'].sum()} of {decided.height} candidates")
+    if risks := risk.at_risk(labels.rows, pooled.classes):
+        log.warning(risk.warning(risks))

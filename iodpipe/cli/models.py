@@ -1,25 +1,50 @@
-"""Commands that train and run models."""
+"""Commands that make models."""
 
+import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import Images, Model, OutFile, OutFolder, given, mapping, require_distinct
+from iodpipe.cli.parameters import SHARED, OutFile, OutFolder, given, mapping
 from iodpipe.errors import UserError
 from iodpipe.files import atomic, new_folder
 
 if TYPE_CHECKING:
+    from iodpipe.config.execution import Execution
     from iodpipe.config.training import Training
 
 Labels = Annotated[Path, Argument(help="The labels to train on, from `split` or `union`.")]
 Imagenet = Annotated[Path | None, Option(help="The recipe's ImageNet weights, already fetched.")]
-Detector = Annotated[str, Option(help="gfl or faster_rcnn.")]
+Detector = Annotated[str, Option(help="gfl, faster_rcnn or deformable_detr.")]
 Recipe = Annotated[str, Option(help="small or paper.")]
 Overrides = Annotated[str, Option("--set", help="Overrides of the recipe: '{epochs: 4}'.")]
 Assigner = Annotated[str | None, Option(help="For GFL, dynamic (the default) or atss.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1)]
+ImagesPerPass = Annotated[int | None, Option(min=1, help="On one device; a larger batch is accumulated.")]
+Minutes = Annotated[float | None, Option(min=0, help="Between checkpoints. [default: 10]")]
+Board = Annotated[Path | None, Option(help="Log the losses to this folder for TensorBoard.")]
+
+
+def adopt(
+    model: Annotated[Path, Argument(help="A model folder, or with --config a checkpoint of mmdet's.")],
+    out: OutFolder,
+    config: Annotated[Path | None, Option(help="The checkpoint's config.")] = None,
+    classes: Annotated[
+        list[str] | None, Option("--class", help="Its classes in order, if neither file names them.")
+    ] = None,
+) -> None:
+    """Turn an existing model into a model folder for step 0."""
+    with new_folder(out) as draft:
+        from iodpipe.exchange import adopt
+
+        if config:
+            adopt.from_stock(config, model, classes, draft)
+        else:
+            adopt.from_folder(model, draft)
 
 
 def fetch_weights(
@@ -38,13 +63,18 @@ def train(
     previous: Annotated[Path | None, Option(help="The model to start from, and add classes to.")] = None,
     imagenet: Imagenet = None,
     intermediate: Annotated[Path | None, Option(help="Distil from this model and the previous one.")] = None,
-    teacher_targets: Annotated[Path | None, Option(help="Their cached targets; else they run live.")] = None,
+    teacher_targets: Annotated[
+        list[Path] | None, Option(help="Their cached targets; else they run live.")
+    ] = None,
     alpha: Annotated[float | None, Option(help="The weight of the distillation loss.")] = None,
     detector: Detector = "gfl",
     recipe: Recipe = "small",
     overrides: Overrides = "{}",
     assigner: Assigner = None,
     seed: Seed = 0,
+    images_per_pass: ImagesPerPass = None,
+    checkpoint_minutes: Minutes = None,
+    tensorboard: Board = None,
 ) -> None:
     """Train a model on a table of labels."""
     from iodpipe.config.methods import Distillation
@@ -53,11 +83,11 @@ def train(
     if not intermediate and (teacher_targets or alpha is not None):
         raise UserError("--teacher-targets and --alpha are for distillation, which needs --intermediate.")
     alpha = Distillation.parse(given(alpha=alpha), "train").alpha
-    with new_folder(out) as draft:
+    with _resumable(out, images_per_pass, checkpoint_minutes, tensorboard) as (draft, execution):
         from iodpipe.training.train import Start, Teaching, train
 
         teaching = Teaching(intermediate, alpha, teacher_targets) if intermediate else None
-        train(labels, draft, settings, seed, Start(previous, imagenet), teaching)
+        train(labels, draft, settings, seed, Start(previous, imagenet), teaching, execution)
 
 
 def train_intermediate(
@@ -70,13 +100,34 @@ def train_intermediate(
     overrides: Overrides = "{}",
     assigner: Assigner = None,
     seed: Seed = 0,
+    images_per_pass: ImagesPerPass = None,
+    checkpoint_minutes: Minutes = None,
+    tensorboard: Board = None,
 ) -> None:
     """Train FaCHD's second teacher, which knows one step's classes alone."""
     settings = _training(detector, recipe, overrides, assigner)
-    with new_folder(out) as draft:
+    with _resumable(out, images_per_pass, checkpoint_minutes, tensorboard) as (draft, execution):
         from iodpipe.training.train import Start, train
 
-        train(labels, draft, settings, seed, Start(previous, imagenet, keep_classes=False))
+        train(labels, draft, settings, seed, Start(previous, imagenet, keep_classes=False), None, execution)
+
+
+@contextmanager
+def _resumable(
+    out: Path, per_pass: int | None, minutes: float | None, board: Path | None
+) -> Iterator[tuple[Path, "Execution"]]:
+    """The checkpoints lie beside `out` until the model is there."""
+    from iodpipe.config.execution import Execution
+
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise UserError("iodpipe starts torchrun's processes itself: use `iodpipe --gpus N train`.")
+    checkpoints = out.absolute().with_name(f".{out.absolute().name}.checkpoints")
+    options = given(
+        processes=SHARED.gpus, images_per_pass=per_pass, checkpoint_minutes=minutes, tensorboard=board
+    )
+    with new_folder(out) as draft:
+        yield draft, Execution(checkpoints=checkpoints, **options)
+    shutil.rmtree(checkpoints, ignore_errors=True)
 
 
 def _training(detector: str, recipe: str, overrides: str, assigner: str | None) -> "Training":
@@ -89,44 +140,3 @@ def _training(detector: str, recipe: str, overrides: str, assigner: str | None) 
         "assigner": assigner,
     }
     return Training.parse(options, "train")
-
-
-def label(
-    model: Model,
-    images: Images,
-    out: OutFile,
-    views: Annotated[str, Option(help="Overrides of PseDet's six views: '{scales: [1]}'.")] = "{}",
-    skip: Annotated[list[Path] | None, Option(help="Images that the model has labelled already.")] = None,
-    shard: Annotated[tuple[int, int], Option(help="I N: do part I, from 0, of N.")] = (0, 1),
-) -> None:
-    """Find candidates for pseudo-labels, with test-time augmentation."""
-    from iodpipe.config.methods import Views
-    from iodpipe.data import tables
-    from iodpipe.data.images import listed
-
-    require_distinct(out, images, *skip or [])
-    settings = Views.parse(mapping(views, "--views"), "--views")
-    index, count = shard
-    if not 0 <= index < count:
-        raise UserError(f"--shard {index} {count}: the first number must be from 0 to one under the second.")
-    paths = sorted(set(listed(images)).difference(*map(listed, skip or [])))[index::count]
-
-    from iodpipe.inference.detect import detect
-
-    found = detect(model, paths, settings)
-    tables.write(out, found.rows, found.classes)
-
-
-def predict(model: Model, images: Images, out: OutFile) -> None:
-    """Detect objects, keeping what evaluation keeps: the best 100 boxes over 0.05 in each image."""
-    from iodpipe.config.methods import USUAL_OUTPUT
-    from iodpipe.data import tables
-    from iodpipe.data.images import listed
-
-    require_distinct(out, images)
-    paths = listed(images)
-
-    from iodpipe.inference.detect import detect
-
-    found = detect(model, paths, USUAL_OUTPUT)
-    tables.write(out, found.rows.select(*tables.BOXES), found.classes)

@@ -6,22 +6,23 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import SOURCE_HELP, Json, require_distinct
+from iodpipe.cli.parameters import SOURCE_HELP, Folder, Json, OutFile, require_distinct
 from iodpipe.progress import log
 
 
 def evaluate(
-    truth: Annotated[Path, Option(help=f"{SOURCE_HELP} Or a folder from `ingest`.")],
+    truth: Annotated[list[Path], Option(help=f"{SOURCE_HELP} Or a folder from `ingest`. May be repeated.")],
     detections: Annotated[Path, Option(help="A Parquet table of boxes, or COCO results as .json.")],
     out: Annotated[Path | None, Option(help="Write each class's scores to this Parquet file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Score detections with COCO's and VOC's metrics, from 0 to 100."""
+    from iodpipe.config.experiment import METRICS
     from iodpipe.data import tables
-    from iodpipe.evaluation.score import METRICS, score_files
+    from iodpipe.evaluation.score import score_files
 
     if out:
-        require_distinct(out, truth, detections)
+        require_distinct(out, *truth, detections)
     scores = score_files(truth, detections)
     means = {metric: scores.filter(metric=metric)["value"].mean() for metric in METRICS}
     if out:
@@ -34,31 +35,69 @@ def evaluate(
             print(f"{metric:<11}{'–' if value is None else format(value, '.2f'):>6}")
 
 
+def agree(
+    teacher: Annotated[Path, Argument(help="The previous model's detections.")],
+    student: Annotated[Path, Argument(help="The new model's, on the same images.")],
+    out: OutFile,
+) -> None:
+    """Score how well a model still finds what the previous one found, without annotations."""
+    from iodpipe.data import tables
+    from iodpipe.evaluation.diagnostics import agreement
+
+    require_distinct(out, teacher, student)
+    tables.write(out, agreement(*(tables.read(file, tables.BOXES) for file in (teacher, student))))
+
+
+def score_labels(
+    candidates: Annotated[Path, Argument(help="candidates.parquet from `union`.")],
+    truth: Annotated[Path, Option(help="The annotations of its images.")],
+    out: OutFile,
+) -> None:
+    """Score pseudo-labels as if they were detections, before and after selection."""
+    from iodpipe.data import tables
+    from iodpipe.evaluation.diagnostics import label_scores
+    from iodpipe.evaluation.truth import read_truth, with_its_images
+
+    require_distinct(out, candidates, truth)
+    table, data = tables.read(candidates, tables.DECIDED), read_truth(truth)[0]
+    tables.write(
+        out, label_scores(tables.Table(with_its_images(table.rows, data, candidates), table.classes), data)
+    )
+
+
 def publish(
     manifest: Annotated[Path, Argument(help="The manifest that the workflow wrote to the store.")],
-    folder: Annotated[Path, Argument(help="The experiment's folder, results/<name>.")],
+    folder: Folder,
 ) -> None:
     """Write an experiment's metrics.parquet, and link its files under readable names."""
-    import msgspec
-
-    from iodpipe.errors import UserError
     from iodpipe.plan.manifest import Manifest
     from iodpipe.report import view
 
-    try:
-        content = msgspec.json.decode(manifest.read_bytes(), type=Manifest)
-    except msgspec.DecodeError as error:
-        raise UserError(f"{manifest} is not a manifest: {error}.") from None
-    view.publish(content, folder)
-    log.info(f"{len(content.runs)} models' results are in {folder}")
+    view.publish(Manifest.read(manifest), folder)
+
+
+def report(folder: Folder) -> None:
+    """Write an experiment's report.html, and its table as CSV and LaTeX."""
+    from iodpipe.report.page import write_report
+
+    write_report(folder)
 
 
 def show(
-    folder: Annotated[Path, Argument(help="An experiment's folder, results/<name>.")],
-    metric: Annotated[str, Option(help="AP, AP50, VOC07_AP50, …")] = "AP",
+    folder: Folder,
+    metric: Annotated[str | None, Option(help="AP, AP50, VOC07_AP50, … [default: the config's]")] = None,
     split: Literal["val", "test"] = "val",
 ) -> None:
     """Print an experiment's table."""
     from iodpipe.report import summary
 
     summary.show(folder, metric, split)
+
+
+def guard(
+    folder: Folder, max_loss: Annotated[float, Option(min=0, help="In points of the config's metric.")]
+) -> None:
+    """Fail if an old class has lost more than this since it was learned, or can't be checked."""
+    from iodpipe.report import summary
+
+    summary.guard(folder, max_loss)

@@ -1,77 +1,80 @@
-"""A whole config file."""
+"""A config file's settings, for one detector and one scenario."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     Field,
-    NonNegativeInt,
+    NonNegativeFloat,
     PositiveInt,
     SerializeAsAny,
+    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from iodpipe.config import scenario
-from iodpipe.config.detectors import DETECTORS, AssignerName
-from iodpipe.config.methods import PRESETS, Method
+from iodpipe.config.detectors import DETECTORS
+from iodpipe.config.methods import PRESETS, Method, swept
 from iodpipe.config.recipes import SCHEDULE_KEYS, Recipe
-from iodpipe.config.settings import FolderName, Settings
-from iodpipe.config.training import Training, kind_of
+from iodpipe.config.settings import FolderName
+from iodpipe.config.sources import Batch, Data, Source, Start, UserPath
+from iodpipe.config.training import Training, base_recipe
 
 
-class Scenes(Settings):
-    """Generated images of shapes."""
-
-    scenes: PositiveInt
-    size: Annotated[int, Field(ge=64, le=4096)] = 128
-    seed: NonNegativeInt = 0
+def _an_address(given: str) -> str:
+    if not given.startswith(("http://", "https://", "file://")):
+        raise ValueError(f"{given!r} must start with http://, https:// or file://.")
+    return given
 
 
-Source = Path | Scenes
-
-
-class Data(Settings):
-    train: Source
-    val: Source
-    test: Source | None = None
-
-    @field_validator("train", "val", "test", mode="before")
-    @classmethod
-    def _source(cls, given: Any, info: ValidationInfo) -> Source | None:
-        if isinstance(given, dict):
-            return Scenes.model_validate(
-                {"seed": list(cls.model_fields).index(str(info.field_name)), **given}
-            )
-        if isinstance(given, str | Path) and str(given).strip():
-            return Path(given).expanduser()
-        if given is None and info.field_name == "test":
-            return None
-        raise ValueError(f"{given!r} must be one path.")
+Metric = Literal["AP", "AP50", "AP75", "APs", "APm", "APl", "VOC07_AP50", "VOC12_AP50"]
+METRICS: tuple[str, ...] = get_args(Metric)
 
 
 class Experiment(Training):
     name: FolderName
-    data: Data
-    data_root: Path = Path()
+    data: Data | None = None
+    data_root: UserPath = Path()
+    start: Start | None = None
     classes: scenario.ClassOrder = "alphabetical"
-    steps: scenario.Steps
+    steps: scenario.Steps | list[Batch]
     images: scenario.Protocol = "with_new_classes"
+    hold_out: Annotated[float, Field(gt=0, le=0.5)] = 0.15
     increment: SerializeAsAny[Recipe]
-    base_assigner: AssignerName = Field(None, validate_default=True)
+    base_assigner: str = Field(None, validate_default=True)
     methods: list[Method] = Field(["psedet"], min_length=1, validate_default=True)
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field([0], min_length=1)
+    metric: Metric = "AP"
+    score_labels: bool = False
+    max_ap_loss: Annotated[float, Field(ge=0, le=100)] | None = None
+
+    # How the work is done, which changes no digest.
     threads: PositiveInt | None = None
+    gpus_per_training: PositiveInt | None = None
+    images_per_pass: PositiveInt | None = None
+    checkpoint_minutes: NonNegativeFloat | None = None
     shard_size: PositiveInt = 10_000
+    tensorboard: bool = False
+    mirror: Annotated[str, AfterValidator(_an_address)] | None = None
 
     _order = field_validator("classes", mode="before")(scenario.parse_order)
-    _steps = field_validator("steps", mode="before")(scenario.parse_steps)
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _split_or_batches(cls, given: Any) -> Any:
+        given = [given] if isinstance(given, dict) else given
+        if isinstance(given, list) and any(isinstance(step, dict) for step in given):
+            return TypeAdapter(list[Batch]).validate_python(given)
+        return scenario.parse_steps(given)
 
     @field_validator("methods", "seeds", mode="before")
     @classmethod
-    def _one_or_many(cls, given: Any) -> Any:
-        return given if isinstance(given, list) else [given]
+    def _one_or_many(cls, given: Any, info: ValidationInfo) -> Any:
+        listed = given if isinstance(given, list) else [given]
+        return [one for entry in listed for one in swept(entry)] if info.field_name == "methods" else listed
 
     @model_validator(mode="before")
     @classmethod
@@ -82,8 +85,7 @@ class Experiment(Training):
     @field_validator("increment", mode="before")
     @classmethod
     def _after_step_0(cls, given: tuple[Any, Any], info: ValidationInfo) -> Recipe:
-        kind, name = kind_of(info), info.data.get("recipe", "small")
-        recipe = kind.recipes[name].overridden(kind.increments.get(name, {}))
+        recipe = base_recipe(info, later=True)
         if "train" not in info.data:  # Its fault is reported already.
             return recipe
         recipe = recipe.overridden(given[0]).overridden(given[1])
@@ -117,16 +119,44 @@ class Experiment(Training):
 
     @model_validator(mode="after")
     def _one_class_order(self) -> Self:
-        if isinstance(self.steps, list) and self.classes != "alphabetical":
+        if isinstance(self.steps, list) and not self.batches and self.classes != "alphabetical":
             raise ValueError("`classes` has no effect when `steps` names the classes. Remove it.")
         return self
 
-    @property
-    def sources(self) -> dict[str, Source]:
-        """By split: train, val and perhaps test."""
-        root = self.data_root.expanduser()
-        return {split: root / at if isinstance(at, Path) else at for split, at in self.data if at is not None}
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        faults = {
+            "`data` is required, unless each step has its own, as in `steps: [{train: a.json}]`.": not (
+                self.data or self.batches
+            ),
+            "`data` has no effect when each step has its own. Remove it.": self.data and self.batches,
+            "`start` needs steps with their own data, as in `steps: [{train: new.json}]`.": self.start
+            and not self.batches,
+            "`images: disjoint` shares out one data set, but each step has its own.": self.batches
+            and self.images == "disjoint",
+            "methods: a joint model trains on all steps' data, so it can't follow `start`.": self.start
+            and any(method.joint for method in self.methods),
+        }
+        for message, found in faults.items():
+            if found:
+                raise ValueError(message)
+        return self
 
     @property
-    def scenario(self) -> str:
-        return self.steps if isinstance(self.steps, str) else "+".join(map(str, scenario.sizes(self.steps)))
+    def batches(self) -> list[Batch]:
+        """If each step has its own data."""
+        return [step for step in self.steps if isinstance(step, Batch)]
+
+    @property
+    def split_steps(self) -> scenario.Steps:
+        """If one data set is split."""
+        return (
+            self.steps
+            if isinstance(self.steps, str)
+            else [step for step in self.steps if isinstance(step, list)]
+        )
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """Of that data set, by split."""
+        return self.data.sources(self.data_root) if self.data else {}

@@ -1,5 +1,7 @@
 """A method is a set of settings over one training path."""
 
+from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -23,18 +25,19 @@ USUAL_OUTPUT = Views(scales=(1.0,), mirror=False, per_view=None, nms_iou=None, m
 
 
 class Selector(Settings):
-    """Two-means over all of a class's scores, unless `queue`, `fixed` or `mixture` is set."""
+    """Two-means over all of a class's scores, unless `queue`, `fixed`, `mixture` or `file` is set."""
 
     queue: Annotated[int, Field(ge=2, le=100_000)] | None = None
     fixed: Fraction | None = None
     mixture: bool = False
+    file: Path | None = None
     noise: Fraction = 0.2  # Calibration values a label with this score at under 5% of a real one.
     max_overlap: Fraction | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.queue is not None) + (self.fixed is not None) + self.mixture > 1:
-            raise ValueError("set only one of `queue`, `fixed` and `mixture`.")
+        if (self.queue is not None) + (self.fixed is not None) + self.mixture + bool(self.file) > 1:
+            raise ValueError("set only one of `queue`, `fixed`, `mixture` and `file`.")
         return self
 
 
@@ -75,6 +78,12 @@ class Method(Settings):
     calibration: Calibration | None = Calibration()
     distillation: Distillation | None = None
     replay: Replay | None = None
+    old_images: NonNegativeInt | Literal["all"] = 0
+
+    @property
+    def needs_new_classes(self) -> bool:
+        """These parts need a model of the new classes alone, or their prototypes."""
+        return bool(self.distillation or self.replay or self.old_images)
 
     @property
     def needs_two_stages(self) -> bool:
@@ -104,10 +113,33 @@ class Method(Settings):
     def _no_idle_settings(self) -> Self:
         if self.joint and (self.pseudo_labels or self.distillation or self.replay):
             raise ValueError("a joint model trains once, on all real boxes, with no earlier model's help.")
-        for key in ("views", "temporal", "selector", "calibration"):
+        for key in ("views", "temporal", "selector", "calibration", "old_images"):
             if not self.pseudo_labels and getattr(self, key) != Method.model_fields[key].default:
                 raise ValueError(f"`{key}` has no effect on a method with no pseudo-labels.")
         return self
+
+
+def swept(given: Any) -> list[Any]:
+    """`{preset: psedet, sweep: {calibration.alpha: [5, 20]}}` is psedet-alpha-5 and psedet-alpha-20."""
+    if not isinstance(given, dict) or "sweep" not in given:
+        return [given]
+    base = dict(given)
+    sweep = base.pop("sweep")
+    if not isinstance(sweep, dict) or not all(
+        isinstance(values, list) and values for values in sweep.values()
+    ):
+        raise ValueError(f"`sweep` is {sweep!r}. It must list values, as in {{calibration.alpha: [5, 20]}}.")
+    base.setdefault("preset", base.get("name"))
+    methods = []
+    for values in product(*sweep.values()):
+        method = base | {"name": base.get("name", base["preset"])}
+        for path, value in zip(sweep, values, strict=True):
+            group, _, key = str(path).rpartition(".")
+            method |= {group: (method.get(group) or {}) | {key: value}} if group else {key: value}
+            words = value if isinstance(value, list) else [value]
+            method["name"] = f"{method['name']}-{key}-{'+'.join(map(str, words))}".lower()
+        methods.append(method)
+    return methods
 
 
 _HARD_LABELS = {"temporal": False, "calibration": None}

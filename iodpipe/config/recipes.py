@@ -9,6 +9,23 @@ from iodpipe.config.settings import Settings
 RecipeName = Literal["small", "paper"]
 
 
+class Pixels(Settings):
+    """How a model's input is normalised, channel by channel in the model's own order."""
+
+    mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (58.395, 57.12, 57.375)
+    bgr: bool = False
+
+
+class Backbone(Settings):
+    """A relative of the ResNet, in mmdet's terms."""
+
+    type: Literal["ResNet", "ResNetV1d", "ResNeXt"] = "ResNet"
+    style: Literal["pytorch", "caffe"] = "pytorch"
+    groups: PositiveInt | None = None
+    base_width: PositiveInt | None = None
+
+
 class Recipe(Settings):
     """What every detector has. The defaults, here and in each detector's subclass, are the recipe `small`."""
 
@@ -18,6 +35,9 @@ class Recipe(Settings):
     weights: str | None = "timm/resnet18.tv_in1k"
     train_norm: bool = False
     channels: Annotated[int, Field(ge=64, multiple_of=32)] = 96  # GFL's head normalises in 32 groups.
+    # For models that were trained elsewhere.
+    backbone: Backbone | None = Field(None, exclude_if=lambda given: given is None)
+    pixels: Pixels | None = Field(None, exclude_if=lambda given: given is None)
 
     image_size: Annotated[int, Field(ge=32, le=4096)] = 320
     short_side: PositiveInt | None = None

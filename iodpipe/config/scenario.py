@@ -57,15 +57,21 @@ def class_groups(order: ClassOrder, steps: Steps, available: list[str]) -> list[
         for name in named:
             if name not in available:
                 raise UserError(f"The training data has no class '{name}'. {suggestion(name, available)}")
-        ordered = named
-    else:
-        ordered = sorted(available, key=str.casefold) if order == "alphabetical" else list(available)
-        if isinstance(order, Shuffle):
-            random.Random(order.shuffle).shuffle(ordered)
+    order = named if isinstance(named, list) else order
+    names = ordered(order, available)
     bounds = [0, *accumulate(sizes(steps))]
-    if bounds[-1] > len(ordered):
-        raise UserError(f"`steps: {steps}` needs {bounds[-1]} classes, but there are only {len(ordered)}.")
-    return [ordered[start:stop] for start, stop in pairwise(bounds)]
+    if bounds[-1] > len(names):
+        raise UserError(f"`steps: {steps}` needs {bounds[-1]} classes, but there are only {len(names)}.")
+    return [names[start:stop] for start, stop in pairwise(bounds)]
+
+
+def ordered(order: ClassOrder, available: list[str]) -> list[str]:
+    if isinstance(order, list):
+        return [name for name in order if name in available]
+    names = sorted(available, key=str.casefold) if order == "alphabetical" else list(available)
+    if isinstance(order, Shuffle):
+        random.Random(order.shuffle).shuffle(names)
+    return names
 
 
 def _name(given: Any) -> str:

@@ -32,17 +32,30 @@ class Settings(BaseModel):
         return given
 
     @classmethod
-    def parse(cls, given: Any, origin: str) -> Self:
+    def parse(cls, given: Any, origin: str, context: dict[str, Any] | None = None) -> Self:
         """Validate, and say in a fault where it came from."""
         try:
-            return cls.model_validate(given)
+            return cls.model_validate(given, context=context)
         except ValidationError as error:
             faults = dict.fromkeys(_describe(fault) for fault in error.errors())
             raise UserError("\n".join(f"{origin}: {fault}" for fault in faults)) from None
 
 
+def read_config(file: Path) -> dict[str, Any]:
+    try:
+        refuse_repeated_keys(file)
+        content = yaml.safe_load(read_text(file))
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not valid YAML: {error}") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{file} must hold keys and values, such as `steps: 10+10`.")
+    return content
+
+
 def refuse_repeated_keys(file: Path) -> None:
     """YAML lets a key's last value win in silence, which would drop settings that the user can see."""
+    if file.suffix == ".json":
+        return
     pending, seen = [yaml.compose(read_text(file), yaml.SafeLoader)], set()
     while pending:
         node = pending.pop()

@@ -4,23 +4,22 @@ from typing import Any
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
-from iodpipe.config.detectors import DETECTORS, AssignerName, DetectorKind, DetectorName
+from iodpipe.config.detectors import DETECTORS, DetectorName
 from iodpipe.config.recipes import Recipe, RecipeName
 from iodpipe.config.settings import Settings
+from iodpipe.detectors.kind import DetectorKind
 
 
 class Training(Settings):
     detector: DetectorName = "gfl"
     recipe: RecipeName = "small"
     train: SerializeAsAny[Recipe] = Field(default_factory=dict, validate_default=True)
-    assigner: AssignerName = Field(None, validate_default=True)
+    assigner: str = Field(None, validate_default=True)
 
     @field_validator("train", mode="before")
     @classmethod
     def _over_recipe(cls, given: Any, info: ValidationInfo) -> Recipe:
-        return (
-            kind_of(info).recipes[info.data.get("recipe", "small")].overridden({} if given is None else given)
-        )
+        return base_recipe(info).overridden({} if given is None else given)
 
     @field_validator("assigner", "base_assigner", mode="before", check_fields=False)
     @classmethod
@@ -31,6 +30,13 @@ class Training(Settings):
         if given not in offered:
             raise ValueError(f"this detector has no assigner {given!r}. Choose from: {', '.join(offered)}.")
         return given
+
+
+def base_recipe(info: ValidationInfo, later: bool = False) -> Recipe:
+    """Before the user's overrides: the named recipe, perhaps as it is after step 0, under a start model's."""
+    kind, name = kind_of(info), info.data.get("recipe", "small")
+    recipe = kind.recipes[name].overridden(kind.increments.get(name, {}) if later else {})
+    return recipe.overridden((info.context or {}).get("start", {}))
 
 
 def kind_of(info: ValidationInfo) -> DetectorKind:

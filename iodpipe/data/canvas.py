@@ -44,10 +44,10 @@ def mirrored_boxes(boxes: np.ndarray, width: int) -> np.ndarray:
     return np.stack([width - x2, y1, width - x1, y2], axis=1)
 
 
-def stack(images: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def stack(images: Sequence[np.ndarray], least: Size = (0, 0)) -> tuple[np.ndarray, np.ndarray]:
     """uint8 [batch, height, width, 3], padded right and below, and each image's own size, [batch, 2]."""
     sizes = np.array([image.shape[1::-1] for image in images])
-    width, height = padded(sizes.max(axis=0))
+    width, height = padded(np.maximum(sizes.max(axis=0), least))
     batch = np.zeros((len(images), height, width, 3), np.uint8)
     for slot, image in zip(batch, images, strict=True):
         slot[: image.shape[0], : image.shape[1]] = image

@@ -56,6 +56,10 @@ class Dataset:
         tables.write(folder / "images.parquet", self.images)
         tables.write(folder / "boxes.parquet", self.boxes, self.classes)
 
+    def only(self, images: pl.Expr) -> Self:
+        """The images whose `image` passes a test, with their boxes."""
+        return type(self)(self.images.filter(images), self.boxes.filter(images), self.classes)
+
     @property
     def targets(self) -> pl.DataFrame:
         """The boxes that a model trains on, clipped to their images."""

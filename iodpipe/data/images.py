@@ -1,7 +1,9 @@
 """Finding, checking and decoding image files. Sizes and pixels are those of the upright image."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from iodpipe.data import tables
+from iodpipe.digests import file_hash
 from iodpipe.errors import UserError
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
@@ -33,6 +36,20 @@ def listed(source: Path) -> list[str]:
     if is_image(source):
         return [str(source)]
     return tables.read(source, tables.IMAGES).rows["image"].unique(maintain_order=True).to_list()
+
+
+def copies(first: Iterable[str], second: Iterable[str]) -> list[tuple[str, str]]:
+    """The pairs of files with the same bytes, whatever their names."""
+    by_size = defaultdict(list)
+    for path in first:
+        by_size[os.path.getsize(path)].append(path)
+    content = functools.cache(file_hash)
+    return [
+        (one, other)
+        for other in second
+        for one in by_size[os.path.getsize(other)]
+        if content(one) == content(other)
+    ]
 
 
 def sizes(paths: Sequence[str], *, decode: bool = False) -> list[tuple[int, int]]:

@@ -2,7 +2,10 @@
 
 import polars as pl
 
+from iodpipe.data.tables import CORNERS
+
 OTHER = "_other"
+SAME_OBJECT_IOU = 0.5
 
 
 def iou_of_pair() -> pl.Expr:
@@ -17,3 +20,17 @@ def iou_of_pair() -> pl.Expr:
 
     shared = overlap("x1", "x2") * overlap("y1", "y2")
     return shared / (area("") + area(OTHER) - shared)
+
+
+def best_overlap(rows: pl.DataFrame, others: pl.DataFrame, *same: str) -> pl.Series:
+    """Each row's highest IoU with the `others` of its image that match it in the columns `same`, or 0."""
+    keys = ["image", *same]
+    ours = rows.lazy().select(*keys, *CORNERS).with_row_index("row")
+    pairs = ours.join(others.lazy().select(*keys, *CORNERS), on=keys, suffix=OTHER)
+    best = pairs.group_by("row").agg(iou=iou_of_pair().fill_nan(0).max())
+    found = ours.select("row").join(best, on="row", how="left", maintain_order="left")
+    return found.collect(engine="streaming")["iou"].fill_null(0)
+
+
+def overlapping(rows: pl.DataFrame, others: pl.DataFrame, iou: float, *same: str) -> pl.Series:
+    return best_overlap(rows, others, *same) > iou

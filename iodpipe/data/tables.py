@@ -1,28 +1,31 @@
 """The Parquet tables: their columns, and reading and writing them with their metadata."""
 
+import io
 import json
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from iodpipe import __version__
 from iodpipe.errors import UserError
 from iodpipe.files import atomic
+from iodpipe.formats import provenance, require_known_format
 
-FORMAT = 1
 CORNERS = ["x1", "y1", "x2", "y2"]
 
 Columns = dict[str, Any]
 """From a column's name to its Polars type."""
 
 IMAGES: Columns = {"image": pl.String}
+LABELLED: Columns = {"image": pl.String, "class_name": pl.String}
 CLASS_SCORES: Columns = {"class_name": pl.String, "score": pl.Float32}
 BOXES = IMAGES | {"class_name": pl.String} | dict.fromkeys([*CORNERS, "score"], pl.Float32)
 ANNOTATIONS = BOXES | {"area": pl.Float64, "crowd": pl.Boolean, "difficult": pl.Boolean}
 CANDIDATES = BOXES | {"step": pl.Int32}
+DECIDED = CANDIDATES | {"kept": pl.Boolean}
 LABELS = BOXES | {"quality": pl.Float32, "source": pl.String, "step": pl.Int32, "role": pl.String}
 THRESHOLDS: Columns = {"class_name": pl.String, "threshold": pl.Float32}
 SCORES: Columns = {"class_name": pl.String, "metric": pl.String, "value": pl.Float64}
@@ -53,30 +56,36 @@ def shaped(rows: pl.DataFrame, schema: Columns) -> pl.DataFrame:
     return rows.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
 
 
-def provenance() -> dict[str, Any]:
-    return {"format": FORMAT, "version": __version__, "command": sys.argv[1:]}
-
-
-def require_known_format(path: Path, metadata: dict[str, Any]) -> None:
-    if metadata.get("format", FORMAT) > FORMAT:
-        raise UserError(f"{path} has format {metadata['format']}, newer than {FORMAT}. Upgrade iodpipe.")
-
-
 def write(path: Path, rows: pl.DataFrame, classes: list[str] | None = None) -> None:
+    content = io.BytesIO()  # Polars would garble a full disk's error.
+    rows.write_parquet(content, metadata={"iodpipe": json.dumps({**provenance(), "classes": classes})})
     with atomic(path) as draft:
-        rows.write_parquet(draft, metadata={"iodpipe": json.dumps({**provenance(), "classes": classes})})
+        draft.write_bytes(content.getbuffer())
+
+
+def scan(path: Path) -> tuple[pl.LazyFrame, dict[str, Any]]:
+    """The rows, unchecked, and our metadata."""
+    if not path.is_file():
+        raise UserError(f"{path} {'is a folder, not a Parquet file' if path.is_dir() else 'does not exist'}.")
+    with _as_parquet(path):
+        metadata = json.loads(pl.read_parquet_metadata(path).get("iodpipe", "{}"))
+    require_known_format(path, metadata)
+    return pl.scan_parquet(path, glob=False), metadata
+
+
+@contextmanager
+def _as_parquet(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        raise UserError(f"{path} is not a whole Parquet file: {error}") from None
 
 
 def read(path: Path, schema: Columns) -> Table:
     """Read one of our tables, or a user's with the same columns. Other columns are kept as they are."""
-    if not path.is_file():
-        raise UserError(f"{path} {'is a folder, not a Parquet file' if path.is_dir() else 'does not exist'}.")
-    try:
-        metadata = json.loads(pl.read_parquet_metadata(path).get("iodpipe", "{}"))
-        require_known_format(path, metadata)
-        rows = pl.read_parquet(path, glob=False)
-    except pl.exceptions.PolarsError as error:
-        raise UserError(f"{path} is not a whole Parquet file: {error}") from None
+    lazy, metadata = scan(path)
+    with _as_parquet(path):
+        rows = lazy.collect()
     rows = _conform(path, rows, schema)
     classes = metadata.get("classes") or []
     if "class_name" in schema:

@@ -1,5 +1,4 @@
-"""One module per detector, each a subclass of `Detector` that adds itself to mmdet's registry."""
+"""One package per detector, found by its name, beside the parts that they share.
 
-from iodpipe.detectors import mmcv_ops
-
-mmcv_ops.install()
+A package's `__init__` holds its `KIND` and imports no torch. Its `model` registers a subclass of `Detector`.
+"""

@@ -21,7 +21,7 @@ def from_sides(points: Tensor, distances: Tensor) -> Tensor:
 
 def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
     """To an image of (width, height)."""
-    return boxes.clamp(min=0).minimum(sizes.tile(2))
+    return boxes.clamp(min=0).minimum(torch.cat([sizes, sizes], dim=-1))
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:

@@ -6,15 +6,18 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from mmdet.registry import MODELS
+from mmengine import ConfigDict
 from mmengine.logging import MMLogger
-from mmengine.model import BaseModel
 from mmengine.registry import init_default_scope
 from torch import Tensor
 
-from iodpipe import hardware
-from iodpipe.config.detectors import AssignerName
+from iodpipe import hardware, ranks
+from iodpipe.config.methods import USUAL_OUTPUT
 from iodpipe.config.recipes import Recipe
+from iodpipe.detectors import mmcv_ops
 from iodpipe.errors import UserError
+
+mmcv_ops.install()
 
 
 class Targets(NamedTuple):
@@ -36,17 +39,29 @@ class Detections(NamedTuple):
     classes: Tensor  # [B, K]
 
 
-class Learner(BaseModel):
-    """What mmengine's Runner trains: `loss` takes a batch's fields by name."""
+class Mean(NamedTuple):
+    """A term of the loss, before its division: the count must first be summed over all devices."""
 
-    def __init__(self) -> None:
-        super().__init__(data_preprocessor={"type": "mmengine.BaseDataPreprocessor", "non_blocking": True})
+    total: Tensor
+    count: Tensor  # type: ignore[assignment]
 
-    def forward(self, mode: str, **batch: Any) -> dict[str, Tensor]:
-        return self.loss(**batch)
 
-    def init_weights(self) -> None:
-        """The Runner calls this, by when the weights are the previous model's."""
+class Learner(torch.nn.Module):
+    """What is trained."""
+
+    @abstractmethod
+    def terms(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Mean]: ...
+
+    def loss(self, *batch: Any, idle: bool = False) -> dict[str, Tensor]:
+        """This device's part: the mean over the devices is the loss of all their images together.
+
+        A device that has no image of its own is `idle`, and runs another's for the sake of the exchange.
+        """
+        terms = self.terms(*batch)
+        totals, counts = (torch.stack(part) * float(not idle) for part in zip(*terms.values(), strict=True))
+        return dict(zip(terms, ranks.count() * totals / ranks.summed(counts).clamp(min=1), strict=True))
+
+    forward = loss
 
 
 class Detector(Learner):
@@ -55,37 +70,53 @@ class Detector(Learner):
     Images come as `pixels`, uint8 RGB [B, H, W, 3], with their unpadded (width, height) in `sizes`, [B, 2].
     """
 
-    class_outputs: ClassVar[tuple[str, ...]]
+    class_outputs: tuple[str, ...]
     """The weights whose rows belong to classes."""
     nms_iou: ClassVar[float]
     """Of the detector's usual output."""
+    traceable: ClassVar[bool] = False
+    """Whether a trace of `detect` holds for every image size, which ONNX needs."""
+    slow_weights: ClassVar[tuple[str, ...]] = ()
+    """Parts of the names of weights that learn at a tenth of the rate."""
 
-    def __init__(self, recipe: Recipe, num_classes: int, assigner: AssignerName) -> None:
+    def __init__(self, recipe: Recipe, num_classes: int, assigner: str) -> None:
         super().__init__()
         self.recipe, self.assigner = recipe, assigner
         init_default_scope("mmdet")
         MMLogger.get_current_instance().setLevel("WARNING")  # It would list every weight's initialisation.
-        self.model = MODELS.build(self.mmdet_config(num_classes))
+        self.model = MODELS.build(ConfigDict(self.mmdet_config(num_classes)))
         self.model.init_weights()
         self.bf16 = False
 
     @staticmethod
-    def build(name: str, recipe: Recipe, num_classes: int, assigner: AssignerName) -> "Detector":
-        import_module(f"iodpipe.detectors.{name}")
-        return MODELS.get(f"iodpipe_{name}")(recipe, num_classes, assigner)
+    def named(name: str) -> type["Detector"]:
+        import_module(f"iodpipe.detectors.{name}.model")
+        return MODELS.get(f"iodpipe_{name}")
+
+    @staticmethod
+    def build(name: str, recipe: Recipe, num_classes: int, assigner: str) -> "Detector":
+        return Detector.named(name)(recipe, num_classes, assigner)
 
     @abstractmethod
-    def mmdet_config(self, num_classes: int) -> dict[str, Any]: ...
+    def mmdet_config(self, num_classes: int) -> dict[str, Any]:
+        """Of `model`. Its `test_cfg` makes stock mmdet find what we find."""
 
+    @staticmethod
     @abstractmethod
-    def loss(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]: ...
+    def recipe_of(stock: ConfigDict) -> dict[str, Any]:
+        """The reverse, for the keys of this detector's own recipe."""
 
     @abstractmethod
     def detect(self, pixels: Tensor, sizes: Tensor) -> Detections: ...
 
+    def usual_output(self) -> dict[str, Any]:
+        """For a `test_cfg`."""
+        nms = {"type": "nms", "iou_threshold": self.nms_iou}
+        return {"score_thr": USUAL_OUTPUT.min_score, "nms": nms, "max_per_img": USUAL_OUTPUT.max_boxes}
+
     def place(self, device: torch.device) -> Self:
         self.bf16 = self.recipe.precision == "auto" and hardware.has_bf16(device)
-        return self.to(device=device, memory_format=torch.channels_last)
+        return self.to(device).to(memory_format=torch.channels_last)
 
     def autocast(self, like: Tensor) -> torch.autocast:
         return torch.autocast(like.device.type, torch.bfloat16, enabled=self.bf16)
@@ -95,6 +126,7 @@ class Detector(Learner):
         stock = self.model.data_preprocessor
         rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[1:3])
         inside = (rows[:, None] < sizes[:, 1, None, None]) & (columns < sizes[:, 0, None, None])
+        pixels = pixels.flip(-1) if self.recipe.pixels and self.recipe.pixels.bgr else pixels
         images = pixels.permute(0, 3, 1, 2).sub(stock.mean).div_(stock.std).mul_(inside[:, None])
         with self.autocast(images):
             return self.model.extract_feat(images)

@@ -3,6 +3,15 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+FOCAL_ALPHA = 0.25
+
+
+def focal_cost(logits: Tensor) -> Tensor:
+    """What the focal loss (γ = 2) gains when a score's target turns from 0 to 1."""
+    p = logits.sigmoid()
+    as_object, as_background = (1 - p).square() * F.softplus(-logits), p.square() * F.softplus(logits)
+    return FOCAL_ALPHA * as_object - (1 - FOCAL_ALPHA) * as_background
+
 
 def quality_focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """PseDet's equation 8 with β = 2: |target − p|² times the cross-entropy of p against the target."""

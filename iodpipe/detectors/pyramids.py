@@ -11,11 +11,16 @@ def by_point(maps: list[Tensor]) -> Tensor:
     return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], dim=1).float()
 
 
+def best_of(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The values and indices of each row's `count` highest scores, or of all if it has fewer."""
+    return scores.topk(scores[:, :count].shape[1])
+
+
 def best_per_level(scores: Tensor, per_level: list[int], count: int) -> Tensor:
     """Indices into [B, N] of each level's `count` highest scores, level by level."""
     best, start = [], 0
     for level in scores.split(per_level, dim=1):
-        best.append(level.topk(min(count, level.shape[1])).indices + start)
+        best.append(best_of(level, count)[1] + start)
         start += level.shape[1]
     return torch.cat(best, dim=1)
 

@@ -3,38 +3,65 @@
 from pathlib import Path
 from typing import Any
 
+from mmengine import ConfigDict
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from iodpipe.config.recipes import Recipe
+from iodpipe.config.recipes import Backbone, Pixels, Recipe
 from iodpipe.data.canvas import STRIDE
 from iodpipe.detectors.detector import load_exactly
 from iodpipe.errors import UserError
 
 
-def mmdet_config(recipe: Recipe, **pyramid: Any) -> dict[str, Any]:
-    """A model's preprocessor, backbone and FPN."""
+def mmdet_config(recipe: Recipe, first_stage: int = 0, **neck: Any) -> dict[str, Any]:
+    """A model's preprocessor, backbone and neck, which is an FPN unless it has another `type`."""
     pretrained = recipe.weights is not None  # Otherwise there is nothing worth freezing.
+    pixels, stages = recipe.pixels or Pixels(), tuple(range(first_stage, 4))
     expansion = 4 if recipe.depth >= 50 else 1
-    stage_channels = [recipe.width * expansion * 2**stage for stage in range(4)]
     return {
         "data_preprocessor": {
             "type": "DetDataPreprocessor",
-            "mean": [123.675, 116.28, 103.53],
-            "std": [58.395, 57.12, 57.375],
-            "bgr_to_rgb": True,
+            "mean": list(pixels.mean),
+            "std": list(pixels.std),
+            "bgr_to_rgb": not pixels.bgr,
             "pad_size_divisor": STRIDE,
         },
         "backbone": {
-            "type": "ResNet",
+            **(recipe.backbone or Backbone()).model_dump(exclude_none=True),
             "depth": recipe.depth,
             "base_channels": recipe.width,
+            "out_indices": stages,
             "frozen_stages": 1 if pretrained else -1,
             "norm_cfg": {"type": "BN", "requires_grad": recipe.train_norm or not pretrained},
             "norm_eval": pretrained,
         },
-        "neck": {"type": "FPN", "in_channels": stage_channels, "out_channels": recipe.channels, **pyramid},
+        "neck": {
+            "type": "FPN",
+            "in_channels": [recipe.width * expansion * 2**stage for stage in stages],
+            "out_channels": recipe.channels,
+            **neck,
+        },
+    }
+
+
+def recipe_of(stock: ConfigDict) -> dict[str, Any]:
+    """The reverse of `mmdet_config`."""
+    given, scaling = stock.backbone, stock.data_preprocessor
+    backbone = Backbone.parse({key: given[key] for key in Backbone.model_fields if key in given}, "backbone")
+    swapped = scaling.get("bgr_to_rgb") or scaling.get("rgb_to_bgr")
+    pixels = Pixels(mean=scaling.mean, std=scaling.std, bgr=not swapped)
+    width = given.get("base_channels", 64)
+    return {
+        "depth": given.depth,
+        "width": width,
+        "weights": f"timm/resnet{given.depth}.tv_in1k"
+        if width == 64 and given.get("norm_eval", True)
+        else None,
+        "train_norm": given.get("norm_cfg", {}).get("requires_grad", True),
+        "channels": stock.neck.out_channels,
+        "backbone": None if backbone == Backbone() else backbone,
+        "pixels": None if pixels == Pixels() else pixels,
     }
 
 

@@ -31,6 +31,10 @@ def write(folder: Path, old: Path, intermediate: Path, paths: list[str]) -> None
     stored = np.lib.format.open_memmap(
         folder / REGIONS, "w+", np.dtype(record), (len(paths), 2, BEST_REGIONS)
     )
+    with open(folder / REGIONS, "rb+") as file:  # Under a memory map, a full disk is a bus error.
+        file.seek(stored.offset)
+        for _ in paths:
+            file.write(bytes(stored[0].nbytes))
     for members, _, views in each_batch(paths, teachers.old.recipe, TRAINING_VIEWS, device):
         for mirrored, view in enumerate(views):
             for name, column in teachers.regions(*view)._asdict().items():
@@ -42,17 +46,24 @@ def write(folder: Path, old: Path, intermediate: Path, paths: list[str]) -> None
 class CachedRegions:
     """Reads only the batch's records. It holds no open file, so loader workers can each have a copy."""
 
-    def __init__(self, folder: Path, paths: list[str]) -> None:
-        rows = {
-            path: row for row, path in enumerate(tables.read(folder / IMAGES, tables.IMAGES).rows["image"])
+    def __init__(self, shards: list[Path], paths: list[str]) -> None:
+        places = {
+            path: (shard, row)
+            for shard, folder in enumerate(shards)
+            for row, path in enumerate(tables.read(folder / IMAGES, tables.IMAGES).rows["image"])
         }
         for path in paths:
-            if path not in rows:
+            if path not in places:
                 raise UserError(
-                    f"{folder} has no teacher targets for {path}. Make them for the step's images."
+                    f"{shards[0]} has no teacher targets for {path}. Make them for the step's images."
                 )
-        self.file, self.rows = folder / REGIONS, np.array([rows[path] for path in paths])
+        self.shards, self.places = shards, np.array([places[path] for path in paths])
 
     def __call__(self, members: np.ndarray, mirrored: np.ndarray) -> Regions:
-        records = np.load(self.file, mmap_mode="r")[self.rows[members], mirrored.astype(int)]
+        records = np.stack(
+            [
+                np.load(self.shards[shard] / REGIONS, mmap_mode="r")[row, int(mirror)]
+                for (shard, row), mirror in zip(self.places[members], mirrored, strict=True)
+            ]
+        )
         return Regions(*(torch.from_numpy(records[name].copy()) for name in Regions._fields))

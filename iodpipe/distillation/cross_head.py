@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from iodpipe.detectors.detector import Mean
+
 OVERLAP_OF_R2 = 0.5
 
 
@@ -20,7 +22,7 @@ def combine(old: Tensor, intermediate: Tensor, on_new_object: Tensor) -> Tensor:
     return torch.cat([old_classes, new_classes, old_background + new_background], dim=-1)
 
 
-def cross_head_loss(targets: Tensor, predictions: Tensor, present: Tensor) -> Tensor:
+def cross_head_loss(targets: Tensor, predictions: Tensor, present: Tensor) -> Mean:
     """The mean of KL(target ‖ prediction) over the regions that are `present`."""
     divergence = F.kl_div(predictions, targets, reduction="none", log_target=True).sum(-1)
-    return (divergence * present).sum() / present.sum().clamp(min=1)
+    return Mean((divergence * present).sum(), present.sum())

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from iodpipe.detectors.detector import Learner, Targets
-from iodpipe.detectors.faster_rcnn import FasterRCNN, Pyramid
-from iodpipe.detectors.matching import Padded, match, sample
+from iodpipe.detectors.detector import Learner, Mean, Targets
+from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
+from iodpipe.detectors.faster_rcnn.model import FasterRCNN, Pyramid
 from iodpipe.distillation.cross_head import OVERLAP_OF_R2, combine, cross_head_loss
 from iodpipe.distillation.teachers import Regions, Teachers
 
@@ -17,15 +17,16 @@ class DistilledStudent(Learner):
         super().__init__()
         self.student, self.teachers, self.alpha = student, teachers, alpha
 
-    def loss(
+    def terms(
         self, pixels: Tensor, sizes: Tensor, targets: Targets, regions: Regions | None = None
-    ) -> dict[str, Tensor]:
+    ) -> dict[str, Mean]:
         """Without cached `regions`, the teachers run live."""
         pyramid, truth = self.student.pyramid(pixels, sizes), Padded.of(targets, len(sizes))
         distilled = self.distillation(pyramid, truth, regions or self.teachers.regions(pixels, sizes))
-        return self.student.loss_on(pyramid, sizes, truth) | {"loss_distill": self.alpha * distilled}
+        weighted = Mean(self.alpha * distilled.total, distilled.count)
+        return self.student.terms_on(pyramid, sizes, truth) | {"loss_distill": weighted}
 
-    def distillation(self, pyramid: Pyramid, truth: Padded, regions: Regions) -> Tensor:
+    def distillation(self, pyramid: Pyramid, truth: Padded, regions: Regions) -> Mean:
         index, present = sample(regions.present, torch.zeros_like(regions.present), DRAWN_REGIONS, 1)
         boxes, old, intermediate = (
             column.take_along_dim(index[..., None], dim=1).float()

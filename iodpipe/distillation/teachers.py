@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from iodpipe.detectors.faster_rcnn import FasterRCNN, load_two_stage
+from iodpipe.detectors.faster_rcnn.model import FasterRCNN, load_two_stage
 
 BEST_REGIONS = 128
 

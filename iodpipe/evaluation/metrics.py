@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from iodpipe.config.experiment import METRICS
+
 _RUN = ["method", "seed", "step"]
 
 
@@ -10,7 +12,7 @@ def by_scope(scores: pl.DataFrame, groups: list[list[str]]) -> pl.DataFrame:
     learned = [name for group in groups for name in group]
     scopes = [
         ("all", "summary", learned),
-        ("old", "summary", learned[: -len(groups[-1])]),
+        ("old", "summary", learned[: len(learned) - len(groups[-1])]),
         ("new", "summary", groups[-1]),
         *((f"step{step}", "group", group) for step, group in enumerate(groups)),
         *((name, "class", [name]) for name in learned),
@@ -26,10 +28,11 @@ def by_scope(scores: pl.DataFrame, groups: list[list[str]]) -> pl.DataFrame:
 
 def with_derived(metrics: pl.DataFrame, joint: str | None) -> pl.DataFrame:
     """Add Avg, FPP and, if the method `joint` ran, AbsGap and RelGap."""
-    derived = [_named(average(metrics), "Avg"), _named(forgetting(metrics), "FPP")]
+    plain = metrics.filter(pl.col("metric").is_in(METRICS))
+    derived = [_named(average(plain), "Avg"), _named(forgetting(plain), "FPP")]
     if joint:
         paired = _beside(
-            metrics.filter(pl.col("level") != "class"), metrics.filter(method=joint), "step", "scope", "level"
+            plain.filter(pl.col("level") != "class"), plain.filter(method=joint), "step", "scope", "level"
         )
         gap = pl.col("reference") - pl.col("value")
         paired = paired.filter(pl.col("method") != joint)
@@ -60,6 +63,28 @@ def forgetting(metrics: pl.DataFrame) -> pl.DataFrame:
     return paired.with_columns(
         value=pl.col("reference") - pl.col("value"), scope=pl.lit("all"), level=pl.lit("summary")
     )
+
+
+def class_losses(
+    metrics: pl.DataFrame, metric: str, groups: list[list[str]], students: list[tuple[str, int]]
+) -> pl.DataFrame:
+    """For each (method, seed), each old class's score `before`, when it was learned, and `after`, now.
+
+    Either is null where no validation image is labelled for the class.
+    """
+    last = len(groups) - 1
+    old = [(name, step) for step, group in enumerate(groups[:-1]) for name in group]
+    rows = metrics.filter(level="class", metric=metric).rename({"scope": "class_name"})
+    runs = pl.DataFrame(students, {"method": pl.String, "seed": pl.Int64}, orient="row")
+    table = runs.join(
+        pl.DataFrame(old, {"class_name": pl.String, "step": pl.Int64}, orient="row"), how="cross"
+    )
+    keys = ["method", "seed", "class_name"]
+    for name, part, on in (("before", rows, [*keys, "step"]), ("after", rows.filter(step=last), keys)):
+        table = table.join(
+            part.select(*on, pl.col("value").alias(name)), on=on, how="left", maintain_order="left"
+        )
+    return table.drop("step").with_columns(loss=pl.col("before") - pl.col("after"))
 
 
 def _beside(rows: pl.DataFrame, references: pl.DataFrame, *keys: str) -> pl.DataFrame:

@@ -1,5 +1,7 @@
 """PASCAL VOC's AP at IoU 0.5, in its 2007 and its later form."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -18,16 +20,23 @@ def area(recall: np.ndarray, precision: np.ndarray) -> float:
 
 
 METRICS = {"VOC07_AP50": eleven_point, "VOC12_AP50": area}
+LABEL_METRICS = {
+    "precision": lambda _, precision: precision[-1] if precision.size else np.nan,
+    "recall": lambda recall, _: recall.max(initial=0),
+    "AP50": area,
+}
 
 
-def class_scores(truth: pl.DataFrame, found: pl.DataFrame, classes: int) -> dict[str, np.ndarray]:
+def class_scores(
+    truth: pl.DataFrame, found: pl.DataFrame, classes: int, metrics: dict[str, Any] = METRICS
+) -> dict[str, np.ndarray]:
     """As `coco.class_scores`. Crowds count as difficult objects."""
     truth = truth.select("image_id", "category_id", *CORNERS, ignored=pl.col("crowd") | pl.col("difficult"))
     outcomes = _outcomes(truth, found).partition_by("category_id", as_dict=True)
-    scores = {name: np.full(classes, np.nan) for name in METRICS}
+    scores = {name: np.full(classes, np.nan) for name in metrics}
     for index, wanted in truth.filter(~pl.col("ignored"))["category_id"].value_counts().iter_rows():
         hits = outcomes[(index,)]["hit"].cum_sum().to_numpy() if (index,) in outcomes else np.empty(0)
-        for name, form in METRICS.items():
+        for name, form in metrics.items():
             scores[name][index] = form(hits / wanted, hits / np.arange(1, len(hits) + 1))
     return scores
 

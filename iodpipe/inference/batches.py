@@ -15,8 +15,6 @@ from iodpipe.data import canvas, images
 from iodpipe.inference.views import View, views_of
 from iodpipe.progress import Progress
 
-_PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**24}
-
 
 class Batch(NamedTuple):
     members: list[int]
@@ -29,12 +27,19 @@ class Batch(NamedTuple):
 
 def each_batch(paths: list[str], recipe: Recipe, settings: Views, device: torch.device) -> Iterator[Batch]:
     views = [views_of(size, recipe, settings) for size in images.sizes(paths)]
-    batches = _ViewBatches(paths, views, _PIXELS_PER_BATCH[device.type])
+    batches = _ViewBatches(paths, views, _pixels_per_batch(device))
     progress = Progress(len(paths), "images")
     for members, inputs in zip(batches.members, hardware.loader(batches, device), strict=True):
         inputs = [[part.to(device, non_blocking=True) for part in view] for view in inputs]
         yield Batch(members, [views[index] for index in members], inputs)
         progress.advance(len(members))
+
+
+def _pixels_per_batch(device: torch.device) -> int:
+    """What suits a CPU's cache, or leaves each pixel 5 kB of a GPU's memory."""
+    if device.type == "cpu":
+        return 2**19
+    return torch.cuda.get_device_properties(device).total_memory // 5000
 
 
 class _ViewBatches(Dataset[list[list[Tensor]]]):

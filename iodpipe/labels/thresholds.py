@@ -1,15 +1,25 @@
 """Label selectors: a score threshold for each class. Two-means is PseDet's (section 3.4)."""
 
+import runpy
+from collections.abc import Callable
+from functools import partial
+from numbers import Real
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from iodpipe.config.methods import Selector
 from iodpipe.data.tables import THRESHOLDS, Table, shaped
+from iodpipe.errors import UserError
 from iodpipe.labels.mixture import Mixture, fit_mixture
 
 _STATISTICS = {"candidates": pl.Int64, "kept": pl.Int64, "lower_mean": pl.Float64, "upper_mean": pl.Float64}
 _WINDOW_VALUES_AT_ONCE = 2**20
+
+Rule = Callable[[np.ndarray], tuple[float, str]]
+"""From a class's scores to its threshold, and the name of the rule that gave it."""
 
 
 def two_means(scores: np.ndarray) -> np.ndarray:
@@ -43,18 +53,17 @@ def fit_thresholds(candidates: Table, selector: Selector, seed: int = 0) -> pl.D
         return _fit_queue(rows.select("image", "class_name", "score"), selector.queue, seed)
     if selector.mixture:
         return _fit_mixture(candidates)
+    choose = _users_rule(selector.file) if selector.file else partial(_threshold, selector=selector)
     by_class = rows.select("class_name", "score").partition_by("class_name", as_dict=True)
     fits = [
-        (name, *_fit_class(by_class.get((name,), rows.clear())["score"].to_numpy(), selector))
+        (name, *_fit_class(by_class.get((name,), rows.clear())["score"].to_numpy(), choose))
         for name in candidates.classes
     ]
     return pl.DataFrame(fits, {**THRESHOLDS, "rule": pl.String, **_STATISTICS}, orient="row")
 
 
-def _fit_class(
-    scores: np.ndarray, selector: Selector
-) -> tuple[float, str, int, int, float | None, float | None]:
-    threshold, rule = _threshold(scores, selector)
+def _fit_class(scores: np.ndarray, choose: Rule) -> tuple[float, str, int, int, float | None, float | None]:
+    threshold, rule = choose(scores)
     kept = scores >= np.float32(threshold)
     lower, upper = (
         float(part.mean(dtype=float)) if part.size else None for part in (scores[~kept], scores[kept])
@@ -71,6 +80,19 @@ def _threshold(scores: np.ndarray, selector: Selector) -> tuple[float, str]:
             return float(cut), "two_means"
     # Two-means always finds two clusters, even in the scores of a class that the images don't show.
     return selector.noise, "noise"
+
+
+def _users_rule(file: Path) -> Rule:
+    if not callable(function := runpy.run_path(str(file)).get("threshold")):
+        raise UserError(f"{file} must define threshold(scores), which gives one class's threshold.")
+
+    def rule(scores: np.ndarray) -> tuple[float, str]:
+        value = function(scores.copy()) if scores.size else 1
+        if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            raise UserError(f"{file}: threshold(scores) gave {value!r}. It must give a number from 0 to 1.")
+        return float(value), "file"
+
+    return rule
 
 
 def _fit_mixture(candidates: Table) -> pl.DataFrame:

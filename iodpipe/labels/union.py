@@ -1,10 +1,12 @@
 """A student's labels: the step's real boxes, and the selected candidates with their quality."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from iodpipe.config.methods import Calibration
-from iodpipe.data.overlap import OTHER, iou_of_pair
-from iodpipe.data.tables import CORNERS, LABELS, Table
+from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
+from iodpipe.data.tables import CORNERS, LABELLED, LABELS, Table
 from iodpipe.errors import UserError
 
 
@@ -38,10 +40,34 @@ def decide(
 
 def yield_to_real_boxes(decided: pl.DataFrame, real: pl.DataFrame, max_overlap: float) -> pl.DataFrame:
     """Reject the candidates that overlap a real box by an IoU over `max_overlap`."""
-    kept = decided.lazy().with_row_index("row").filter("kept").select("row", "image", *CORNERS)
-    pairs = kept.join(real.lazy().select("image", *CORNERS), on="image", suffix=OTHER)
-    covered = pairs.filter(iou_of_pair() > max_overlap).select("row").collect()["row"]
-    return decided.with_columns(pl.col("kept") & ~pl.int_range(pl.len()).is_in(covered.implode()))
+    return _reject(decided, lambda kept: overlapping(kept, real, max_overlap))
+
+
+def yield_to_own_class(decided: Table, real: pl.DataFrame, labelled: pl.DataFrame) -> pl.DataFrame:
+    """Where a class has both, its real boxes win over its candidates.
+
+    They speak for their whole image, as do the `labelled` pairs of image and class, which may have no box.
+    They also win over another class's candidate on the same object.
+    """
+    real = real.filter(pl.col("class_name").is_in(decided.classes))
+    spoken_for = (
+        pl.concat(part.select(*LABELLED) for part in (real, labelled)).unique().with_columns(known=True)
+    )
+    if spoken_for.is_empty():
+        return decided.rows
+
+    def is_overruled(kept: pl.DataFrame) -> pl.Series:
+        known = kept.join(spoken_for, on=list(LABELLED), how="left", maintain_order="left")["known"]
+        return known.is_not_null() | overlapping(kept, real, SAME_OBJECT_IOU)
+
+    return _reject(decided.rows, is_overruled)
+
+
+def _reject(decided: pl.DataFrame, test: Callable[[pl.DataFrame], pl.Series]) -> pl.DataFrame:
+    kept = decided.select(*LABELLED, *CORNERS, "kept").with_row_index("row").filter("kept")
+    return decided.with_columns(
+        pl.col("kept") & ~pl.int_range(pl.len()).is_in(kept["row"].filter(test(kept)).implode())
+    )
 
 
 def unite(annotations: Table, decided: Table) -> Table:

@@ -1,64 +1,173 @@
 """The jobs that read an experiment's data and split it into steps."""
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from iodpipe.config.experiment import Scenes, Source
+from iodpipe.config.experiment import Experiment
 from iodpipe.config.scenario import Protocol
+from iodpipe.config.sources import Public, Scenes
+from iodpipe.data.public import PUBLIC
 from iodpipe.plan.fingerprint import Fingerprint
 from iodpipe.plan.job import VERSIONS, Input, Jobs
+from iodpipe.plan.survey import Seen, Splits, Survey
+
+
+class Images(NamedTuple):
+    table: Input
+    most: int
+    """How many there are at most, which decides the number of shards."""
 
 
 class Ingested(NamedTuple):
     folder: Input
-    images: Input
+    images: Images
     fingerprint: Fingerprint
+    gone: bool
 
 
 class Step(NamedTuple):
-    images: Input
+    folder: Input
+    images: Images
     labels: Input
+    gone: bool = False
+    labelled: Input | None = None
+    """The pairs of image and class that need no pseudo-label, if an old class is among them."""
 
 
-def ingest(jobs: Jobs, split: str, source: Source, fingerprint: Fingerprint) -> Ingested:
-    if isinstance(source, Scenes):
-        options = [f"--count={source.scenes}", f"--size={source.size}", f"--seed={source.seed}"]
-        args = [jobs.add("scenes", f"{split} scenes", *options) / "annotations.json"]
-    else:
-        args = [Input((f"--fingerprint={fingerprint.whole}",), ""), Input.file(source, fingerprint.whole)]
-    folder = jobs.add("ingest", f"{split} data", *args)
-    images = (folder / "images.parquet").narrowed(VERSIONS["ingest"], fingerprint.images)
-    return Ingested(folder, images, fingerprint)
+class Curriculum:
+    """Each step's training data, and the held-out data."""
+
+    def __init__(self, jobs: Jobs, config: Experiment, survey: Survey) -> None:
+        self._jobs, self._config, self.groups = jobs, config, survey.groups
+        self.data = [self._ingest_all(splits, index) for index, splits in enumerate(survey.data)]
+        self.steps: dict[int, Step] = {}
+        """Without step 0, if that is a start model whose images are not given."""
+        self.new_boxes: dict[int, Input] = {}
+        """Each step's labels, less those of old classes."""
+        if config.batches:
+            self._from_batches()
+        else:
+            self._from_one_data_set()
+
+    def of_step(self, step: int) -> dict[str, Ingested]:
+        return self.data[step if self._config.batches else 0]
+
+    def held_out(self, split: str, step: int) -> list[Ingested]:
+        """Of any step, whatever has boxes of a class that is known by this one."""
+        known = {name for group in self.groups[: step + 1] for name in group}
+        parts = [data[split] for data in self.data if split in data]
+        parts = [part for part in parts if not self._config.batches or known & set(part.fingerprint.shown)]
+        return list({part.folder.key: part for part in parts}.values())
+
+    def joint_labels(self) -> Input:
+        if self._config.batches:
+            return merged(self._jobs, "all steps", list(self.steps.values())).labels
+        classes, last = [name for group in self.groups for name in group], len(self.groups) - 1
+        return self._split("all classes", self.data[0]["train"], classes, last, "with_new_classes").labels
+
+    def _from_one_data_set(self) -> None:
+        bounds = [0, *accumulate(map(len, self.groups))]
+        shares = pairwise(str(bound / bounds[-1]) for bound in bounds)
+        for index, (group, share) in enumerate(zip(self.groups, shares, strict=True)):
+            step = self._split(
+                f"step {index}", self.data[0]["train"], group, index, self._config.images, share
+            )
+            self.steps[index], self.new_boxes[index] = step, step.labels
+
+    def _from_batches(self) -> None:
+        complete = [False] * bool(self._config.start) + [batch.complete for batch in self._config.batches]
+        known: list[str] = []
+        for index, (new, data) in enumerate(zip(self.groups, self.data, strict=True)):
+            known += new
+            if train := data.get("train"):
+                title, protocol = f"step {index}", self._config.images
+                shown = [name for name in known if name in train.fingerprint.shown]
+                labelled = known if complete[index] else [name for name in new if name in shown]
+                step = self._split(title, train, shown, index, protocol, labelled=labelled)
+                self.steps[index] = merged(self._jobs, title, [step], step) if complete[index] else step
+                if index and new:
+                    self.new_boxes[index] = self._split(title, train, new, index, protocol).labels
+
+    def _split(
+        self,
+        title: str,
+        train: Ingested,
+        classes: list[str],
+        index: int,
+        protocol: Protocol,
+        share: Sequence[str] = (),
+        labelled: list[str] | None = None,
+    ) -> Step:
+        """Its outputs are identified by its own classes' boxes, so editing another class changes neither."""
+        shared = ["--share", *share] if protocol == "disjoint" else []
+        boxes = [VERSIONS["ingest"], VERSIONS["split"], [train.fingerprint.classes[name] for name in classes]]
+        images = (
+            boxes if protocol == "with_new_classes" else [VERSIONS["split"], train.images.table.key, shared]
+        )
+        labels = [boxes, images] if protocol == "disjoint" else [boxes]
+        options = [
+            f"--step={index}",
+            f"--images={protocol}",
+            *shared,
+            *(f"--class={name}" for name in classes),
+        ]
+        if labelled is not None:
+            options += [f"--partial={name}" for name in classes if name not in labelled]
+            options += [f"--absent={name}" for name in labelled if name not in classes]
+        folder = self._jobs.add("split", title, train.folder.narrowed(boxes, images), *options)
+        table = Images((folder / "images.parquet").narrowed(images), train.images.most)
+        return Step(folder, table, (folder / "labels.parquet").narrowed(labels), train.gone)
+
+    def _ingest_all(self, splits: Splits, index: int) -> dict[str, Ingested]:
+        own = f"step {index} " if self._config.batches else ""
+        data = {split: self._ingest(f"{own}{split}", seen) for split, seen in splits.items()}
+        if "val" in data or (self._config.start and index == 0):  # A start model has seen all of its images.
+            return data
+        whole = data["train"]
+        # With one data set for all steps, the choice must not depend on boxes that are still hidden.
+        wanted = [f"--class={name}" for name in whole.fingerprint.shown if self._config.batches]
+        parts = self._jobs.add(
+            "hold-out", f"{own}train data", whole.folder, f"--fraction={self._config.hold_out}", *wanted
+        )
+        for split in ("train", "val"):
+            folder = parts / split
+            identity = Fingerprint.of_recipe(
+                folder.key, whole.fingerprint.classes, 0, whole.fingerprint.empty
+            )
+            data[split] = Ingested(
+                folder, Images(folder / "images.parquet", whole.images.most), identity, whole.gone
+            )
+        return data
+
+    def _ingest(self, title: str, seen: Seen) -> Ingested:
+        (source, fingerprint, gone), jobs = seen, self._jobs
+        if isinstance(source, Scenes):
+            options = [f"--count={source.scenes}", f"--size={source.size}", f"--seed={source.seed}"]
+            args = [jobs.add("scenes", f"{title} scenes", *options) / "annotations.json"]
+        elif isinstance(source, Public):
+            copy = jobs.add("download", f"{source.dataset} {source.split}", source.dataset, source.split)
+            args = [copy / PUBLIC[source.dataset].splits[source.split].source]
+        else:
+            args = [Input((f"--fingerprint={fingerprint.whole}",), ""), Input.file(source, fingerprint.whole)]
+        folder = jobs.add("ingest", f"{title} data", *args)
+        images = (folder / "images.parquet").narrowed(VERSIONS["ingest"], fingerprint.images)
+        return Ingested(folder, Images(images, fingerprint.image_count), fingerprint, gone)
 
 
-def steps(jobs: Jobs, train: Ingested, groups: list[list[str]], protocol: Protocol) -> list[Step]:
-    bounds = [0, *accumulate(map(len, groups))]
-    shares = pairwise(str(bound / bounds[-1]) for bound in bounds)
-    return [
-        _split(jobs, f"step {index}", train, group, index, protocol, share)
-        for index, (group, share) in enumerate(zip(groups, shares, strict=True))
-    ]
+def sampled(jobs: Jobs, title: str, step: Step, per_class: int | str) -> Step:
+    """The images of an earlier step that are replayed."""
+    if per_class == "all":
+        return step
+    folder = jobs.add("sample", title, step.folder, f"--per-class={per_class}")
+    return Step(
+        folder, Images(folder / "images.parquet", step.images.most), folder / "labels.parquet", step.gone
+    )
 
 
-def joint_step(jobs: Jobs, train: Ingested, groups: list[list[str]]) -> Step:
-    classes = [name for group in groups for name in group]
-    return _split(jobs, "all classes", train, classes, len(groups) - 1, "with_new_classes", ())
-
-
-def _split(
-    jobs: Jobs,
-    title: str,
-    train: Ingested,
-    classes: list[str],
-    index: int,
-    protocol: Protocol,
-    share: tuple[str, ...],
-) -> Step:
-    """Its outputs are identified by its own classes' boxes, so that editing another class changes neither."""
-    shared = ["--share", *share] if protocol == "disjoint" else []
-    boxes = [VERSIONS["ingest"], VERSIONS["split"], [train.fingerprint.classes[name] for name in classes]]
-    images = boxes if protocol == "with_new_classes" else [VERSIONS["split"], train.images.key, shared]
-    labels = [boxes, images] if protocol == "disjoint" else [boxes]
-    options = [f"--step={index}", f"--images={protocol}", *shared, *(f"--class={name}" for name in classes)]
-    folder = jobs.add("split", title, train.folder.narrowed(boxes, images), *options)
-    return Step((folder / "images.parquet").narrowed(images), (folder / "labels.parquet").narrowed(labels))
+def merged(jobs: Jobs, title: str, steps: list[Step], like: Step | None = None) -> Step:
+    """Several steps' images and boxes as one step's. `like` is a step whose own files would be the same."""
+    folder = jobs.add("merge", title, *(step.folder for step in steps))
+    images = Images(folder / "images.parquet", sum(step.images.most for step in steps))
+    step = like or Step(folder, images, folder / "labels.parquet")
+    return step._replace(labelled=folder / "labelled.parquet")

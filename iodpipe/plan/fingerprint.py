@@ -1,17 +1,13 @@
 """Identifying a user's data by its content, cheaply enough to do on every run."""
 
-import hashlib
-import json
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from iodpipe.files import write_text
-from iodpipe.plan.job import STORE, VERSIONS, digest
-
-Stamp = list[int] | None
+from iodpipe.digests import digest, file_hash
+from iodpipe.plan.job import VERSIONS
+from iodpipe.plan.memo import Memo, stamps
 
 
 @dataclass(frozen=True)
@@ -27,20 +23,23 @@ class Fingerprint:
     empty: list[str]
     """The classes without a target box."""
 
+    @property
+    def shown(self) -> list[str]:
+        return [name for name in self.classes if name not in self.empty]
+
     @staticmethod
-    def of_recipe(key: str, classes: Iterable[str], image_count: int) -> "Fingerprint":
+    def of_recipe(
+        key: str, classes: Iterable[str], image_count: int, empty: Iterable[str] = ()
+    ) -> "Fingerprint":
         """For data that doesn't exist yet, but that `key` determines."""
-        return Fingerprint(key, key, {name: digest(key, name) for name in classes}, image_count, [])
+        return Fingerprint(key, key, {name: digest(key, name) for name in classes}, image_count, list(empty))
 
 
 def fingerprint(source: Path) -> Fingerprint | None:
     """Reads the data only if a file's size or mtime has changed. Once it is gone, its last value stands."""
-    file = STORE / "sources" / f"{digest(str(source), VERSIONS['ingest'])}.json"
-    known = json.loads(file.read_text()) if file.exists() else {"stamps": {}, "hashes": {}}
-    if "value" in known and (
-        not source.exists() or all(_stamp(path) == stamp for path, stamp in known["stamps"].items())
-    ):
-        return Fingerprint(**known["value"])
+    memo = Memo(source, VERSIONS["ingest"])
+    if memo.holds:
+        return Fingerprint(**memo.known["value"])
     if not source.exists():
         return None
 
@@ -48,13 +47,14 @@ def fingerprint(source: Path) -> Fingerprint | None:
     from iodpipe.data.dataset import Dataset
     from iodpipe.data.readers import read_listing
 
-    before = _stamp(str(source))
+    before = stamps([source])
     listing = read_listing(source)
-    stamps = {path: _stamp(path) for path in [*map(str, listing.files), *listing.images]} | {
-        str(source): before
-    }
-    changed = [path for path in listing.images if known["stamps"].get(path, ()) != stamps[path]]
-    data = Dataset.from_listing(listing, check_images=any(stamps[path] is None for path in listing.images))
+    now, known = (
+        stamps([*listing.files, *listing.images]) | before,
+        memo.known or {"stamps": {}, "hashes": {}},
+    )
+    changed = [path for path in listing.images if known["stamps"].get(path, ()) != now[path]]
+    data = Dataset.from_listing(listing, check_images=any(now[path] is None for path in listing.images))
     with ThreadPoolExecutor() as pool:
         hashes = known["hashes"] | dict(zip(changed, pool.map(file_hash, changed), strict=True))
     hashes = {path: hashes[path] for path in listing.images}
@@ -75,20 +75,5 @@ def fingerprint(source: Path) -> Fingerprint | None:
         image_count=len(hashes),
         empty=[name for name in data.classes if name not in by_class],
     )
-    write_text(
-        file, json.dumps({"source": str(source), "value": asdict(value), "stamps": stamps, "hashes": hashes})
-    )
+    memo.keep(asdict(value), now, hashes=hashes)
     return value
-
-
-def file_hash(path: str | Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return [status.st_size, status.st_mtime_ns]

@@ -1,7 +1,8 @@
 """A job is one call of a stage command. Its digest comes from that call, so no setting can be forgotten."""
 
-import hashlib
 import json
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,15 +10,22 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from iodpipe.digests import digest
+
 STORE = Path("results/_store")
 
 # Each stage's output, and its version. Raise that when the same call would give another result: its
 # artifacts, and those made from them, then get new digests, and the old ones stay as they are.
 _STAGES = {
     "scenes": ("scenes", 1),
+    "download": ("data", 1),
+    "adopt": ("model", 1),
     "fetch-weights": ("imagenet.safetensors", 1),
     "ingest": ("data", 1),
-    "split": ("step", 1),
+    "split": ("step", 2),
+    "hold-out": ("parts", 1),
+    "sample": ("step", 1),
+    "merge": ("step", 1),
     "train": ("model", 1),
     "label": ("candidates.parquet", 1),
     "pool": ("candidates.parquet", 1),
@@ -29,18 +37,18 @@ _STAGES = {
     "drift": ("prototypes.safetensors", 1),
     "replay": ("model", 1),
     "predict": ("detections.parquet", 1),
+    "gather": ("detections.parquet", 1),
     "evaluate": ("scores.parquet", 1),
+    "agree": ("scores.parquet", 1),
+    "score-labels": ("scores.parquet", 1),
 }
+OUTPUTS = {stage: output for stage, (output, _) in _STAGES.items()}
 VERSIONS = {stage: version for stage, (_, version) in _STAGES.items()}
 
 
 def settings_text(settings: BaseModel, *only: str) -> str:
     """Settings as one word of a command. Defaults are spelled out, so that a digest follows them too."""
     return json.dumps(settings.model_dump(mode="json", include=set(only) or None), sort_keys=True)
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,10 @@ class Input:
     def path(self) -> str:
         (only,) = self.words
         return only
+
+    @property
+    def stored(self) -> bool:
+        return all(job.out.exists() for job in self.makers)
 
     def __truediv__(self, member: str) -> "Input":
         return Input((f"{self.path}/{member}",), digest(self.key, member), self.makers)
@@ -96,7 +108,7 @@ class Job:
     @property
     def out(self) -> Path:
         """The payload. It appears in one rename, and Snakemake is never told of it."""
-        return self.folder / _STAGES[self.stage][0]
+        return self.folder / OUTPUTS[self.stage]
 
     @property
     def marker(self) -> Path:
@@ -120,3 +132,18 @@ class Jobs(dict[str, Job]):
         job = Job(stage, title, args)
         job = self.setdefault(job.digest, job)
         return Input((str(job.out),), job.digest, (job,))
+
+    def add_shards(self, stage: str, title: str, images: int, shard_size: int, *args: str | Input) -> Input:
+        """All the shards' outputs. How the work is cut up is no concern of the stages that follow."""
+        count = max(1, math.ceil(images / shard_size))
+        shards = [self.add(stage, title, *args, "--shard", str(shard), str(count)) for shard in range(count)]
+        return Input.joined(shards).narrowed(Job(stage, title, args).digest)
+
+    def leading_to(self, ends: list[Job], until: Callable[[Job], bool] = lambda _: False) -> dict[str, Job]:
+        """`ends` and all that they need, but for the jobs that satisfy `until` and what only those need."""
+        wanted, kept = {job.digest for job in ends}, {}
+        for key, job in reversed(self.items()):
+            if key in wanted and not until(job):
+                kept[key] = job
+                wanted.update(need.digest for need in job.needs)
+        return dict(reversed(kept.items()))

@@ -1,37 +1,53 @@
 """The jobs that lead from the earlier steps' models to a student's labels."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from iodpipe.config.methods import Method, Selector, Views
-from iodpipe.plan.data_jobs import Step
-from iodpipe.plan.job import Input, Job, Jobs, settings_text
+from iodpipe.config.methods import Method, Selector
+from iodpipe.digests import file_hash
+from iodpipe.plan.data_jobs import Images, Step
+from iodpipe.plan.job import Input, Jobs, settings_text
+
+
+class Teacher(NamedTuple):
+    step: int
+    model: Input
 
 
 @dataclass(frozen=True)
 class LabelJobs:
     jobs: Jobs
-    steps: list[Step]
-    shards: int
+    method: Method
+    seed: int
+    shard_size: int
 
-    def tables(self, title: str, method: Method, seed: int, models: list[Input]) -> dict[str, Input]:
-        """The label tables, by name, of the step after `models`."""
-        index, step = len(models), self.steps[len(models)]
-        dumps = [
-            dump
-            for teacher in (range(index) if method.temporal else [index - 1])
-            for dump in self._dumps(
-                f"{title}, by model {teacher}",
-                models[teacher],
-                self.steps[teacher + 1 : index + 1],
-                method.views,
-            )
-        ]
-        pooled = self.jobs.add("pool", title, *dumps, "--images", step.images)
-        thresholds = self.jobs.add("fit-thresholds", title, pooled, *_selector_options(method.selector, seed))
+    def dump(self, title: str, teacher: Teacher, images: Images, done: list[Images], *more: str) -> Input:
+        """The teacher's boxes on those of the images that aren't `done`."""
+        skipped = [word for seen in done for word in ("--skip", seen.table)]
+        args = (teacher.model, images.table, *skipped, "--views", settings_text(self.method.views), *more)
+        return self.jobs.add_shards(
+            "label", f"{title}, by model {teacher.step}", images.most, self.shard_size, *args
+        )
+
+    def dumps(self, title: str, teacher: Teacher, image_sets: list[Images]) -> list[Input]:
+        """Each set adds only the images that no earlier one holds."""
+        distinct = list({images.table.key: images for images in image_sets}.values())
+        return [self.dump(title, teacher, images, distinct[:at]) for at, images in enumerate(distinct)]
+
+    def tables(self, title: str, dumps: list[Input], step: Step) -> dict[str, Input]:
+        """The step's label tables, by name."""
+        method = self.method
+        pooled = self.jobs.add("pool", title, *dumps, "--images", step.images.table)
+        thresholds = self.jobs.add(
+            "fit-thresholds", title, pooled, *_selector_options(method.selector, self.seed)
+        )
 
         curve, overlap = method.calibration, method.selector.max_overlap
-        options = [f"--alpha={curve.alpha}", f"--delta={curve.delta}"] if curve else ["--hard"]
+        options: list[str | Input] = (
+            [f"--alpha={curve.alpha}", f"--delta={curve.delta}"] if curve else ["--hard"]
+        )
         options += [] if overlap is None else [f"--max-overlap={overlap}"]
+        options += ["--labelled", step.labelled] if step.labelled else []
         union = self.jobs.add("union", title, step.labels, pooled, thresholds, *options)
         return {
             "candidates.parquet": union / "candidates.parquet",
@@ -39,23 +55,10 @@ class LabelJobs:
             "labels.parquet": union / "labels.parquet",
         }
 
-    def _dumps(self, title: str, model: Input, steps: list[Step], views: Views) -> list[Input]:
-        """The model's boxes on the steps' images. Each step adds only those that no earlier one holds."""
-        image_sets = list({step.images.key: step.images for step in steps}.values())
-        dumps = []
-        for position, images in enumerate(image_sets):
-            skipped = [word for seen in image_sets[:position] for word in ("--skip", seen)]
-            args = (model, images, *skipped, "--views", settings_text(views))
-            shards = [
-                self.jobs.add("label", title, *args, "--shard", str(shard), str(self.shards))
-                for shard in range(self.shards)
-            ]
-            # How the work is cut up is no concern of the stages that follow.
-            dumps.append(Input.joined(shards).narrowed(Job("label", title, args).digest))
-        return dumps
 
-
-def _selector_options(selector: Selector, seed: int) -> list[str]:
+def _selector_options(selector: Selector, seed: int) -> list[str | Input]:
+    if selector.file:
+        return ["--file", Input.file(selector.file, file_hash(selector.file))]
     if selector.mixture:
         return ["--mixture"]
     if selector.queue:

@@ -1,8 +1,18 @@
 """Which artifacts of the store make up an experiment's results."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import msgspec
+
+from iodpipe.errors import UserError
+from iodpipe.files import write_text
+from iodpipe.plan.job import STORE
+
+PLANNED, PUBLISHED = ".planned.json", ".published.json"
+"""In an experiment's folder: the manifest of the last run that started, and of the last that finished."""
 
 
 @dataclass
@@ -15,25 +25,70 @@ class Run:
     step: int
     files: dict[str, str]
     """From a name in the step's folder to a path in the store."""
-    scores: dict[str, str]
-    """From a split to the path of its class scores."""
+    scores: dict[str, list[str]]
+    """From a split to the paths of its class scores."""
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.method, f"seed{self.seed}", f"step{self.step}")
+
+
+@dataclass
+class Variant:
+    """One detector in one scenario."""
+
+    detector: str
+    scenario: str
+    folder: str
+    """Within the experiment's. It has a level for the detector and the scenario only if there are several."""
+    settings: dict[str, Any]
+    groups: list[list[str]]
+    data: list[dict[str, str]]
+    """For each step, from a split to the folder that holds all its annotations."""
+    runs: list[Run]
+
+
+@dataclass
+class Artifact:
+    stage: str
+    title: str
+    path: str
 
 
 @dataclass
 class Manifest:
-    settings: dict[str, Any]
-    scenario: str
-    groups: list[list[str]]
-    runs: list[Run] = field(default_factory=list)
+    name: str
+    variants: list[Variant]
+    artifacts: list[Artifact]
 
     @property
     def links(self) -> dict[Path, Path]:
         """From a path in the experiment's folder to a path in the store."""
         return {
-            Path(run.method, f"seed{run.seed}", f"step{run.step}", name): Path(target)
-            for run in self.runs
+            variant.folder / run.folder / name: Path(target)
+            for variant in self.variants
+            for run in variant.runs
             for name, target in run.files.items()
         }
+
+    def write(self, file: Path) -> None:
+        write_text(file, msgspec.json.encode(self).decode())
+
+    @staticmethod
+    def read(file: Path) -> "Manifest":
+        if not file.is_file():
+            raise UserError(f"{file.parent} has no results yet. Give an experiment's folder, results/<name>.")
+        try:
+            return msgspec.json.decode(file.read_bytes(), type=Manifest)
+        except msgspec.DecodeError as error:
+            raise UserError(
+                f"{file} is not a manifest: {error}. Delete it, and run the experiment again."
+            ) from None
+
+
+def in_store(folder: Path, path: str | Path) -> Path:
+    """A manifest's path, in the results that hold the experiment's `folder`, wherever those are now."""
+    return Path(os.path.normpath(folder / ".." / Path(path).relative_to(STORE.parent)))
 
 
 def split_file(split: str, name: str) -> str:

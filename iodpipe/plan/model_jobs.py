@@ -1,15 +1,17 @@
 """The jobs that make one seed's models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from iodpipe import weights
-from iodpipe.config.detectors import AssignerName
 from iodpipe.config.experiment import Experiment
 from iodpipe.config.methods import Distillation, Replay
 from iodpipe.config.recipes import Recipe
-from iodpipe.plan.data_jobs import Step
-from iodpipe.plan.fingerprint import file_hash
+from iodpipe.config.sources import Start
+from iodpipe.digests import file_hash
+from iodpipe.plan.data_jobs import Images
 from iodpipe.plan.job import Input, Jobs, settings_text
+from iodpipe.plan.start import FirstModel
 
 
 def imagenet_weights(jobs: Jobs, name: str | None) -> Input | None:
@@ -21,6 +23,20 @@ def imagenet_weights(jobs: Jobs, name: str | None) -> Input | None:
     return jobs.add("fetch-weights", name, name)
 
 
+def adopted(jobs: Jobs, start: Start, model: FirstModel) -> list[Input]:
+    """Copies in the store of the start model's ancestors, and last of the model itself."""
+    earlier = [jobs.add("adopt", path, Input.file(Path(path), key)) for path, key in model.ancestors.items()]
+    source = start.model or start.checkpoint
+    assert source
+    options = (
+        [f"--config={start.config}", *(f"--class={name}" for name in model.classes)] if start.config else []
+    )
+    return [
+        *earlier,
+        jobs.add("adopt", "start model", Input.file(source, model.key), Input(tuple(options), "")),
+    ]
+
+
 @dataclass(frozen=True)
 class ModelJobs:
     jobs: Jobs
@@ -28,7 +44,7 @@ class ModelJobs:
     imagenet: Input | None
     seed: int
 
-    def from_imagenet(self, title: str, labels: Input, assigner: AssignerName, stage: str = "train") -> Input:
+    def from_imagenet(self, title: str, labels: Input, assigner: str, stage: str = "train") -> Input:
         start: list[str | Input] = ["--imagenet", self.imagenet] if self.imagenet else []
         return self.jobs.add(stage, title, labels, *start, *self._options(self.config.train, assigner))
 
@@ -38,14 +54,22 @@ class ModelJobs:
         options = self._options(self.config.increment, self.config.assigner)
         return self.jobs.add(stage, title, labels, "--previous", previous, *more, *options)
 
-    def teaching(self, title: str, step: Step, previous: Input, settings: Distillation) -> list[str | Input]:
+    def intermediate(
+        self, title: str, labels: Input, previous: Input, settings: Distillation | None
+    ) -> Input:
+        """A model of one step's classes alone. It starts from `previous`, unless distillation says not."""
+        if settings and settings.intermediate == "imagenet":
+            return self.from_imagenet(title, labels, self.config.assigner, "train-intermediate")
+        return self.from_previous(title, labels, previous, stage="train-intermediate")
+
+    def teaching(
+        self, title: str, images: Images, previous: Input, second: Input, settings: Distillation
+    ) -> list[str | Input]:
         """The options that add distillation to a student's training."""
-        if settings.intermediate == "imagenet":
-            second = self.from_imagenet(title, step.labels, self.config.assigner, "train-intermediate")
-        else:
-            second = self.from_previous(title, step.labels, previous, stage="train-intermediate")
-        targets = self.jobs.add("teacher-targets", title, previous, second, step.images)
-        return ["--intermediate", second, "--teacher-targets", targets, f"--alpha={settings.alpha}"]
+        args = (previous, second, images.table)
+        shards = self.jobs.add_shards("teacher-targets", title, images.most, self.config.shard_size, *args)
+        targets = replace(shards, words=tuple(f"--teacher-targets={word}" for word in shards.words))
+        return ["--intermediate", second, targets, f"--alpha={settings.alpha}"]
 
     def replayed(
         self, title: str, model: Input, labels: Input, previous: Input | None, settings: Replay
@@ -71,6 +95,6 @@ class ModelJobs:
         retraining = settings_text(settings, "layer", "iterations", "lr", "new_weight", "background_weight")
         return self.jobs.add("replay", title, model, "--new", new, "--old", old, "--set", retraining)
 
-    def _options(self, recipe: Recipe, assigner: AssignerName) -> list[str]:
+    def _options(self, recipe: Recipe, assigner: str) -> list[str]:
         named = [f"--detector={self.config.detector}", f"--assigner={assigner}", f"--seed={self.seed}"]
         return [*named, "--set", settings_text(recipe)]

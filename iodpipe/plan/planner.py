@@ -1,84 +1,172 @@
-"""The jobs of an experiment, and the readable names of their results."""
+"""The jobs of one detector and scenario, and the readable names of their results."""
 
-import math
+from dataclasses import replace
 
 from iodpipe.config.experiment import Experiment
 from iodpipe.config.methods import Method
+from iodpipe.errors import UserError
 from iodpipe.plan import data_jobs
+from iodpipe.plan.data_jobs import Curriculum, Step
 from iodpipe.plan.job import Input, Jobs
-from iodpipe.plan.label_jobs import LabelJobs
-from iodpipe.plan.manifest import Manifest, Run, split_file
-from iodpipe.plan.model_jobs import ModelJobs, imagenet_weights
+from iodpipe.plan.label_jobs import LabelJobs, Teacher
+from iodpipe.plan.manifest import Run, split_file
+from iodpipe.plan.model_jobs import ModelJobs, adopted, imagenet_weights
+from iodpipe.plan.score_jobs import ScoreJobs
+from iodpipe.plan.start import FirstModel
 from iodpipe.plan.survey import Survey
 
 
 class Plan:
     """Methods and seeds are planned one by one; the jobs that they share collapse by digest."""
 
-    def __init__(self, config: Experiment, survey: Survey) -> None:
-        self.jobs = Jobs()
-        self.manifest = Manifest(config.model_dump(mode="json"), config.scenario, survey.groups)
+    def __init__(
+        self, jobs: Jobs, config: Experiment, survey: Survey, start: FirstModel | None, prefix: str
+    ) -> None:
+        self.runs: list[Run] = []
         self.results: list[Input] = []
-        """What the manifest refers to. Other jobs need only run if one of these is missing."""
-        self._config, self._groups = config, survey.groups
-        self._data = {
-            split: data_jobs.ingest(self.jobs, split, source, survey.fingerprints[split])
-            for split, source in config.sources.items()
-        }
-        self._steps = data_jobs.steps(self.jobs, self._data["train"], survey.groups, config.images)
-        shards = math.ceil(survey.fingerprints["train"].image_count / config.shard_size)
-        self._labels = LabelJobs(self.jobs, self._steps, shards)
-        imagenet = imagenet_weights(self.jobs, config.train.weights)
+        """What the runs refer to. Other jobs need only run if one of these is missing."""
+        self.curriculum = Curriculum(jobs, config, survey)
+        self._jobs, self._config, self._start, self._prefix = jobs, config, start, prefix
+        self._steps, self._scores = self.curriculum.steps, ScoreJobs(jobs, self.curriculum, config.shard_size)
+        imagenet = imagenet_weights(jobs, config.train.weights)
         for method in config.methods:
             plan_runs = self._joint if method.joint else self._incremental
             for seed in config.seeds:
-                plan_runs(method, ModelJobs(self.jobs, config, imagenet, seed))
+                plan_runs(method, ModelJobs(jobs, config, imagenet, seed))
 
     def _joint(self, method: Method, trainer: ModelJobs) -> None:
-        title = f"{method.name} seed {trainer.seed}"
-        labels = data_jobs.joint_step(self.jobs, self._data["train"], self._groups).labels
+        title, labels = f"{self._prefix}{method.name} seed {trainer.seed}", self.curriculum.joint_labels()
         model = trainer.from_imagenet(title, labels, self._config.assigner)
-        self._finish(title, method, trainer.seed, len(self._groups) - 1, model, {"labels.parquet": labels})
+        last = len(self.curriculum.groups) - 1
+        self._finish(title, method, trainer.seed, last, model, {"labels.parquet": labels}, [])
 
     def _incremental(self, method: Method, trainer: ModelJobs) -> None:
-        models: list[Input] = []
-        with_prototypes = None
-        for index, step in enumerate(self._steps):
-            title = f"{method.name if index else 'base'} seed {trainer.seed} step {index}"
-            files = {"labels.parquet": step.labels}
-            if index == 0:
-                model = trainer.from_imagenet(title, step.labels, self._config.base_assigner)
-            else:
-                if method.pseudo_labels:
-                    files = self._labels.tables(title, method, trainer.seed, models)
-                teaching = (
-                    trainer.teaching(title, step, models[-1], method.distillation)
-                    if method.distillation
-                    else []
+        teachers, with_prototypes = self._base(method, trainer)
+        labeller = LabelJobs(self._jobs, method, trainer.seed, self._config.shard_size)
+        for index in range(1, len(self.curriculum.groups)):
+            title, previous = (
+                f"{self._prefix}{method.name} seed {trainer.seed} step {index}",
+                teachers[-1].model,
+            )
+            if method.needs_new_classes and not self.curriculum.groups[index]:
+                raise UserError(f"methods: {method.name} needs a new class in step {index}, which has none.")
+            step, files, scores = self._steps[index], {"labels.parquet": self._steps[index].labels}, []
+            if method.pseudo_labels:
+                asked = teachers if method.temporal else teachers[-1:]
+                step, files = self._labels(title, labeller, trainer, asked, index)
+                scores += (
+                    self._label_scores(title, labeller, asked, index) if self._config.score_labels else []
                 )
-                model = trainer.from_previous(title, files["labels.parquet"], models[-1], *teaching)
+            teaching = []
+            if method.distillation:
+                second = trainer.intermediate(
+                    title, self.curriculum.new_boxes[index], previous, method.distillation
+                )
+                teaching = trainer.teaching(title, step.images, previous, second, method.distillation)
+            model = trainer.from_previous(title, files["labels.parquet"], previous, *teaching)
             if method.replay:
-                with_prototypes = trainer.replayed(
+                model = with_prototypes = trainer.replayed(
                     title, model, files["labels.parquet"], with_prototypes, method.replay
                 )
-                files["model"] = with_prototypes
-                # Step 0's weights are still the base model's, whose jobs all methods share.
-                model = with_prototypes if index else model
-            models.append(model)
-            self._finish(title, method, trainer.seed, index, model, files)
+            if self._config.batches:
+                scores += self._scores.agreement(title, previous, model, index)
+            teachers.append(Teacher(index, model))
+            self._finish(title, method, trainer.seed, index, model, files, scores)
+
+    def _base(self, method: Method, trainer: ModelJobs) -> tuple[list[Teacher], Input | None]:
+        """Step 0's model after its ancestors, and the same with prototypes if the method replays."""
+        title = f"{self._prefix}base seed {trainer.seed} step 0"
+        if self._start and self._config.start:
+            models, files = adopted(self._jobs, self._config.start, self._start), {}
+        else:
+            files = {"labels.parquet": self._steps[0].labels}
+            models = [trainer.from_imagenet(title, self._steps[0].labels, self._config.base_assigner)]
+        if method.replay and not (self._start and self._start.prototypes):
+            if 0 not in self._steps:
+                raise UserError(
+                    f"methods: {method.name} replays prototypes, and the start model has none. "
+                    "Give some of its old images as `start.train`, or set `replay: null`."
+                )
+            # The weights are still the base model's, whose jobs all methods share.
+            files["model"] = trainer.replayed(title, models[-1], self._steps[0].labels, None, method.replay)
+        self._finish(title, method, trainer.seed, 0, models[-1], files, [])
+        return [Teacher(0, model) for model in models], files.get("model", models[-1])
+
+    def _labels(
+        self, title: str, labeller: LabelJobs, trainer: ModelJobs, teachers: list[Teacher], index: int
+    ) -> tuple[Step, dict[str, Input]]:
+        """The step with any old images that it replays, and its label tables."""
+        step = self._steps[index]
+        old, dumps = self._old_images(title, labeller, trainer, teachers[-1].model, index)
+        for teacher in teachers:
+            # Steps of one data set share images, which the teacher has labelled for an earlier step.
+            first = index if self._config.batches else teacher.step + 1
+            seen = [*(self._steps[at] for at in range(first, index + 1)), *old]
+            dumps += labeller.dumps(title, teacher, [part.images for part in seen])
+        step = data_jobs.merged(self._jobs, title, [*old, step]) if old else step
+        return step, labeller.tables(title, dumps, step)
+
+    def _old_images(
+        self, title: str, labeller: LabelJobs, trainer: ModelJobs, previous: Input, index: int
+    ) -> tuple[list[Step], list[Input]]:
+        """The earlier steps' images that still exist, and the new classes' boxes in them."""
+        if not (method := labeller.method).old_images:
+            return [], []
+        second = Teacher(
+            index,
+            trainer.intermediate(title, self.curriculum.new_boxes[index], previous, method.distillation),
+        )
+        old: list[Step] = []
+        dumps = []
+        for at in sorted(self._steps.keys() & range(index)):
+            sample = data_jobs.sampled(self._jobs, f"step {at}", self._steps[at], method.old_images)
+            args = (
+                title,
+                second,
+                sample.images,
+                [part.images for part in (self._steps[index], *old)],
+                f"--step={index}",
+            )
+            # If they went only after this step had used them, the step must stay as it is.
+            if not sample.gone or replace(labeller, jobs=Jobs()).dump(*args).stored:
+                dumps.append(labeller.dump(*args))
+                old.append(sample)
+        return old, dumps
+
+    def _label_scores(
+        self, title: str, labeller: LabelJobs, teachers: list[Teacher], index: int
+    ) -> list[Input]:
+        """PseDet's Table A2: the labels that the validation images would get."""
+        val, title = self.curriculum.of_step(index)["val"], f"{title}, val"
+        dumps = [labeller.dump(title, teacher, val.images, []) for teacher in teachers]
+        tables = labeller.tables(title, dumps, self._steps[index]._replace(images=val.images, labelled=None))
+        return [self._jobs.add("score-labels", title, tables["candidates.parquet"], "--truth", val.folder)]
 
     def _finish(
-        self, title: str, method: Method, seed: int, index: int, model: Input, files: dict[str, Input]
+        self,
+        title: str,
+        method: Method,
+        seed: int,
+        index: int,
+        model: Input,
+        files: dict[str, Input],
+        more: list[Input],
     ) -> None:
         """Evaluate a model on each held-out split, and give its step's files their names."""
         files, scores = {"model": model, **files}, {}
-        for split, data in self._data.items():
-            if split != "train":
-                found = self.jobs.add("predict", title, model, data.images)
-                files[split_file(split, "detections.parquet")] = found
-                scores[split] = self.jobs.add(
-                    "evaluate", title, "--truth", data.folder, "--detections", found
-                )
-        self.results += [*files.values(), *scores.values()]
-        paths = ({name: output.path for name, output in outputs.items()} for outputs in (files, scores))
-        self.manifest.runs.append(Run(method.name, method.joint, seed, index, *paths))
+        for split in ("val", "test"):
+            found, scores[split] = self._scores.scores(title, model, index, split)
+            files |= {split_file(split, "detections.parquet"): found} if found else {}
+        scores["val"] += more
+        self.results += [*files.values(), *scores["val"], *scores["test"]]
+        paths = {split: [part.path for part in parts] for split, parts in scores.items() if parts}
+        self.runs.append(
+            Run(
+                method.name,
+                method.joint,
+                seed,
+                index,
+                {name: file.path for name, file in files.items()},
+                paths,
+            )
+        )

@@ -1,37 +1,100 @@
 """Looking at an experiment's data before any job starts: its identity, its classes and its faults."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from iodpipe.config import scenario
-from iodpipe.config.experiment import Experiment, Scenes, Source
+from iodpipe.config.experiment import Experiment
+from iodpipe.config.sources import Batch, Public, Scenes, Source
+from iodpipe.data.public import PUBLIC
+from iodpipe.digests import digest
 from iodpipe.errors import UserError, abridged
 from iodpipe.plan.fingerprint import Fingerprint, fingerprint
-from iodpipe.plan.job import VERSIONS, digest
+from iodpipe.plan.job import VERSIONS
+from iodpipe.plan.start import FirstModel
+
+
+class Seen(NamedTuple):
+    source: Source
+    fingerprint: Fingerprint
+    gone: bool
+    """It was there once."""
+
+
+Splits = dict[str, Seen]
 
 
 @dataclass
 class Survey:
-    fingerprints: dict[str, Fingerprint]
-    groups: list[list[str]]
-    absent: list[Path]
+    groups: list[list[str]] = field(default_factory=list)
+    data: list[Splits] = field(default_factory=list)
+    """One data set for all steps, or one for each. A start model's may lack any split."""
+    absent: list[Path] = field(default_factory=list)
     """Sources that have never been seen. Stand-ins let a dry run go on without them."""
-    notices: list[str]
+    notices: list[str] = field(default_factory=list)
 
 
-def survey(config: Experiment) -> Survey:
-    found = {split: _identify(source) for split, source in config.sources.items()}
-    absent = [at for split, at in config.sources.items() if isinstance(at, Path) and found[split] is None]
-    train = found["train"] or Fingerprint.of_recipe(
-        str(config.sources["train"]), _stand_in_classes(config), 1
-    )
-    fingerprints = {
-        split: value or Fingerprint.of_recipe(str(config.sources[split]), train.classes, 1)
-        for split, value in found.items()
-    }
-    groups = scenario.class_groups(config.classes, config.steps, list(train.classes))
-    notices = [] if absent else _check_classes(config, fingerprints, groups)
-    return Survey(fingerprints, groups, absent, notices)
+class Surveyor:
+    """Looks at each source once, however many scenarios and detectors use it."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Source, Fingerprint | None] = {}
+
+    def survey(self, config: Experiment, start: FirstModel | None) -> Survey:
+        return self._of_batches(config, start) if config.batches else self._of_one_data_set(config)
+
+    def _of_one_data_set(self, config: Experiment) -> Survey:
+        sources, found = config.sources, Survey()
+        found.data.append(splits := self._splits(sources, _stand_in_classes(config), found))
+        found.groups = scenario.class_groups(
+            config.classes, config.split_steps, list(splits["train"].fingerprint.classes)
+        )
+        if not found.absent:
+            learned = [name for group in found.groups for name in group]
+            if unused := [name for name in splits["train"].fingerprint.classes if name not in learned]:
+                found.notices.append(f"No step learns {abridged(unused)}.")
+            found.notices += _lacking("data", splits, dict(enumerate(found.groups)))
+        return found
+
+    def _of_batches(self, config: Experiment, start: FirstModel | None) -> Survey:
+        found = Survey()
+        if start and config.start:
+            found.groups.append(start.classes)
+            found.data.append(self._splits(config.start.sources(config.data_root), start.classes, found))
+            found.notices += _lacking("start", found.data[0], {0: start.classes})
+        for batch in config.batches:
+            step = len(found.groups)
+            splits = self._splits(batch.sources(config.data_root), [f"the classes of step {step}"], found)
+            known, shown = (
+                [name for group in found.groups for name in group],
+                splits["train"].fingerprint.shown,
+            )
+            new = scenario.ordered(config.classes, [name for name in shown if name not in known])
+            found.groups.append(new)
+            found.data.append(splits)
+            _refuse_respellings(splits["train"].source, new, known)
+            old = [name for name in known if name in shown]
+            if not found.absent:
+                found.notices.append(_introduction(step, batch, new, old))
+                found.notices += _lacking(f"step {step}", splits, {step: new or old})
+        return found
+
+    def _splits(self, sources: dict[str, Source], stand_in_classes: list[str], found: Survey) -> Splits:
+        splits = {}
+        for split, source in sources.items():
+            value = self._identify(source)
+            gone = bool(value) and isinstance(source, Path) and not source.exists()
+            if not value:
+                found.absent.append(Path(str(source)))
+                value = Fingerprint.of_recipe(str(source), stand_in_classes, 1)
+            splits[split] = Seen(source, value, gone)
+        return splits
+
+    def _identify(self, source: Source) -> Fingerprint | None:
+        if source not in self._seen:
+            self._seen[source] = _identify(source)
+        return self._seen[source]
 
 
 def _identify(source: Source) -> Fingerprint | None:
@@ -39,32 +102,51 @@ def _identify(source: Source) -> Fingerprint | None:
         from iodpipe.data.scenes import CLASSES
 
         return Fingerprint.of_recipe(digest(VERSIONS["scenes"], source.model_dump()), CLASSES, source.scenes)
+    if isinstance(source, Public):
+        data, key = PUBLIC[source.dataset], digest(VERSIONS["download"], source.model_dump())
+        return Fingerprint.of_recipe(key, data.classes, data.splits[source.split].images)
     return fingerprint(source)
 
 
 def _stand_in_classes(config: Experiment) -> list[str]:
-    if isinstance(config.steps, list):
-        return [name for group in config.steps for name in group]
+    if isinstance(steps := config.split_steps, list):
+        return [name for group in steps for name in group]
     if isinstance(config.classes, list):
         return config.classes
-    return [f"class {index:05}" for index in range(sum(scenario.sizes(config.steps)))]
+    return [f"class {index:05}" for index in range(sum(scenario.sizes(steps)))]
 
 
-def _check_classes(
-    config: Experiment, fingerprints: dict[str, Fingerprint], groups: list[list[str]]
-) -> list[str]:
-    learned = [name for group in groups for name in group]
+def _lacking(where: str, splits: Splits, groups: dict[int, list[str]]) -> list[str]:
     notices = []
-    if unused := [name for name in fingerprints["train"].classes if name not in learned]:
-        notices.append(f"No step learns {abridged(unused)}.")
-    for split, data in fingerprints.items():
-        shown = set(data.classes) - set(data.empty)
-        for index, group in enumerate(groups):
-            if shown.isdisjoint(group):
+    for split, (source, data, _) in splits.items():
+        for step, group in groups.items():
+            if set(data.shown).isdisjoint(group):
                 raise UserError(
-                    f"data.{split}: {config.sources[split]} has no box of step {index}'s classes "
-                    f"({abridged(group)}). It has {abridged(sorted(shown)) or 'no box at all'}."
+                    f"{where}.{split}: {source} has no box of step {step}'s classes "
+                    f"({abridged(group)}). It has {abridged(sorted(data.shown)) or 'no box at all'}."
                 )
-        if lacking := [name for name in learned if name not in shown]:
-            notices.append(f"data.{split} has no box of {abridged(lacking)}.")
+        if lacking := [name for group in groups.values() for name in group if name not in data.shown]:
+            notices.append(f"{where}.{split} has no box of {abridged(lacking)}.")
     return notices
+
+
+def _refuse_respellings(source: Source, new: list[str], known: list[str]) -> None:
+    """As two classes they would compete for the same objects."""
+
+    def plain(name: str) -> str:
+        return name.casefold().replace("_", " ").replace("-", " ")
+
+    earlier = {plain(name): name for name in known}
+    for name in new:
+        if same := earlier.get(plain(name)):
+            raise UserError(
+                f"{source} has the class '{name}', and the model knows '{same}'. "
+                "Spell them alike if they are one class, and clearly apart if not."
+            )
+
+
+def _introduction(step: int, batch: Batch, new: list[str], old: list[str]) -> str:
+    learns = f"Step {step} learns {abridged(new, 12) or 'no new class'}."
+    if batch.complete or not old:
+        return learns
+    return f"{learns} It also has boxes of {abridged(old)}. If no old object lacks one, set `complete: true`."

@@ -1,59 +1,33 @@
 """What the Snakemake rules ask of a plan. Every rule has one wildcard, its job's digest."""
 
+import json
 import shlex
 import sys
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from iodpipe.config.experiment import Experiment
+from iodpipe import gpus
+from iodpipe.config.execution import images_per_pass
+from iodpipe.digests import digest
 from iodpipe.errors import UserError
 from iodpipe.files import write_text
-from iodpipe.plan.job import STORE, Input, digest
-from iodpipe.plan.planner import Plan
-from iodpipe.plan.survey import survey
+from iodpipe.plan.job import STORE, Job
+from iodpipe.plan.manifest import PLANNED, PUBLISHED
+from iodpipe.plan.project import Project
 
-VIEW_VERSION = 1
+VIEW_VERSION = 2
+CLUSTER_THREADS_PER_GPU = 8
 _CHECKING_STAGES = ("ingest", "split")
+_FROZEN = "job.json"
 
 
-class Workflow:
+class Frozen:
+    """The plan inside a cluster job, which reads what it was submitted for, and never the config."""
+
     program = f"{shlex.quote(sys.executable)} -m iodpipe"  # Needs no activated environment.
-
-    def __init__(self, config: dict[str, Any], file: Path) -> None:
-        self.config = Experiment.parse({"name": file.stem, **config}, str(file))
-        self.survey = survey(self.config)
-        plan = Plan(self.config, self.survey)
-        self.jobs, self.manifest = plan.jobs, plan.manifest
-        self.markers = list(dict.fromkeys(str(job.marker) for job in Input.joined(plan.results).makers))
-        self._complete = {key for key, job in self.jobs.items() if job.out.exists()}
-
-        view_digest = digest(VIEW_VERSION, asdict(self.manifest))
-        self.folder = STORE.parent / self.config.name
-        self.manifest_file = STORE / "publish" / view_digest / "manifest.json"
-        self.view_marker = self.folder / f".view-{view_digest}"
-        self._drop_stale_markers()
-
-    def _drop_stale_markers(self) -> None:
-        """Snakemake sees only markers, and would miss a payload or a link that someone has deleted."""
-        for key in self.jobs.keys() - self._complete:
-            self.jobs[key].marker.unlink(missing_ok=True)
-        if not all((self.folder / name).exists() for name in [Path("metrics.parquet"), *self.manifest.links]):
-            self.view_marker.unlink(missing_ok=True)
-
-    @property
-    def notices(self) -> list[str]:
-        return [*self.survey.notices, *(f"{source} doesn't exist." for source in self.survey.absent)]
-
-    def start(self) -> None:
-        """Called before the first job, and not in a dry run."""
-        for source in self.survey.absent:
-            raise UserError(
-                f"{source} doesn't exist (looked from {Path.cwd()}). Correct `data` or `data_root`."
-            )
-        write_text(self.manifest_file, msgspec.json.encode(self.manifest).decode())
+    targets: tuple[Path, ...] = ()
 
     @staticmethod
     def marker(stage: str) -> str:
@@ -64,20 +38,120 @@ class Workflow:
         return f"{STORE}/{stage}/{{digest}}/log.txt"
 
     def needs(self, wildcards: Any) -> list[str]:
-        job = self.jobs[wildcards.digest]
-        if job.digest in self._complete:
-            return [str(other.marker) for other in job.needs if other.marker.exists()]
-        needs = job.needs
-        # Bad data, in any split or step, must stop the run before any training.
-        if job.stage.startswith("train"):
-            needs += [other for other in self.jobs.values() if other.stage in _CHECKING_STAGES]
-        return list(dict.fromkeys(str(other.marker) for other in needs))
+        return []
 
-    def command(self, wildcards: Any) -> str:
-        return f"{self.program} {shlex.join(self.jobs[wildcards.digest].command)}"
+    def arguments(self, wildcards: Any) -> str:
+        return self._order(wildcards.digest)["arguments"]
 
     def title(self, wildcards: Any) -> str:
-        return self.jobs[wildcards.digest].title
+        return self._order(wildcards.digest)["title"]
 
-    def publish_command(self, wildcards: Any) -> str:
-        return f"{self.program} {shlex.join(['publish', str(self.manifest_file), str(self.folder)])}"
+    def gpus(self, wildcards: Any) -> int:
+        return self._order(wildcards.digest)["gpus"]
+
+    def threads(self, wildcards: Any) -> int:
+        return self._order(wildcards.digest)["threads"]
+
+    def _order(self, key: str) -> dict[str, Any]:
+        (file,) = STORE.glob(f"*/{key}/{_FROZEN}")
+        return json.loads(file.read_text())
+
+
+class Workflow(Frozen):
+    """`snakemake` is its workflow object, which learns its executor only after the rules are read."""
+
+    def __init__(self, config: dict[str, Any], file: Path, snakemake: Any) -> None:
+        self.project, self._snakemake = Project(config, file), snakemake
+        self.config, self.folder, self._jobs = self.project.config, self.project.folder, self.project.jobs
+        self._complete = {key for key, job in self._jobs.items() if job.out.exists()}
+        self._checks = [job for job in self._jobs.values() if job.stage in _CHECKING_STAGES]
+
+        view = digest(VIEW_VERSION, asdict(self.project.manifest))
+        self.manifest_file = STORE / "publish" / view / "manifest.json"
+        self.view_marker, self.guard_marker = (
+            self.folder / f".view-{view}",
+            self.folder / f".view-{view}-held",
+        )
+        self.report = self.folder / "report.html"
+        self.targets = (self.report,) if self.config.max_ap_loss is None else (self.report, self.guard_marker)
+        self._drop_stale_markers()
+
+    def _drop_stale_markers(self) -> None:
+        """Snakemake sees only markers, and would miss a payload or a link that someone has deleted."""
+        for key in self._jobs.keys() - self._complete:
+            self._jobs[key].marker.unlink(missing_ok=True)
+        names = [Path("metrics.parquet"), Path(PUBLISHED), *self.project.manifest.links]
+        if not all((self.folder / name).exists() for name in names):
+            self.view_marker.unlink(missing_ok=True)
+
+    def start(self) -> None:
+        """Called before the first job, and not in a dry run."""
+        for source in self.project.absent:
+            raise UserError(
+                f"{source} doesn't exist (looked from {Path.cwd()}). Correct the path, or `data_root`."
+            )
+        if self._snakemake.overwrite_configfiles and not self._snakemake.local_exec:
+            # Snakemake itself opens the config files in every cluster job, by when they may be half edited.
+            write_text(frozen := self.manifest_file.with_name("config.json"), "{}")
+            self._snakemake.config_settings.configfiles = [frozen.resolve()]
+
+    def results(self, _wildcards: Any) -> list[str]:
+        """Asking for them freezes the plan, since Snakemake calls no `onstart` of a module."""
+        if self._snakemake.executor_plugin and not self._snakemake.dryrun and not self.view_marker.exists():
+            for file in (self.manifest_file, self.folder / PLANNED):
+                self.project.manifest.write(file)
+        if not self._snakemake.local_exec:
+            for key, job in self._jobs.items():
+                write_text(job.folder / _FROZEN, json.dumps(self._order(key)))
+        return [str(job.marker) for job in self.project.final]
+
+    def needs(self, wildcards: Any) -> list[str]:
+        job = self._jobs[wildcards.digest]
+        if job.digest in self._complete:
+            return [str(other.marker) for other in job.needs if other.marker.exists()]
+        # Bad data, in any split or step, must stop the run before any training.
+        needs = job.needs + (self._checks if job.stage.startswith("train") else [])
+        return list(dict.fromkeys(str(other.marker) for other in needs))
+
+    def _order(self, key: str) -> dict[str, Any]:
+        job, local = self._jobs[key], self._snakemake.local_exec
+        count = self._gpus_for(job, self._local_gpus if local else 0)
+        if not local:
+            threads = CLUSTER_THREADS_PER_GPU * count
+        else:  # So many that there are as many jobs at once as GPUs.
+            cores = self._snakemake.cores
+            threads = max(1, cores * count // self._local_gpus) if self._local_gpus else cores
+        return {
+            "arguments": shlex.join([*job.command, *self._machine_options(job)]),
+            "title": job.title,
+            "gpus": count,
+            "threads": self.config.threads * count if self.config.threads else threads,
+        }
+
+    @cached_property
+    def _local_gpus(self) -> int:
+        return len(gpus.visible())
+
+    def _gpus_for(self, job: Job, available: int) -> int:
+        """By default, a batch that is too large for one pass is spread, down to two images each."""
+        if not job.stage.startswith("train"):
+            return 1
+        if asked := self.config.gpus_per_training:
+            return min(asked, available or asked)
+        settings = self.project.settings_of[job.digest]
+        recipe = settings.increment if "--previous" in job.args else settings.train
+        fits = recipe.batch_size <= images_per_pass(recipe, self.config.images_per_pass)
+        return 1 if fits else max(1, min(available, recipe.batch_size // 2))
+
+    def _machine_options(self, job: Job) -> list[str]:
+        """No part of a digest."""
+        config = self.config
+        options: dict[str, Any] = {"mirror": config.mirror} if job.stage == "download" else {}
+        if job.stage.startswith("train"):
+            board = self.folder / "tensorboard" / job.title.replace(" ", "_") / job.digest
+            options = {
+                "images-per-pass": config.images_per_pass,
+                "checkpoint-minutes": config.checkpoint_minutes,
+                "tensorboard": board if config.tensorboard else None,
+            }
+        return [f"--{name}={value}" for name, value in options.items() if value is not None]

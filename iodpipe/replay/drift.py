@@ -6,9 +6,10 @@ import polars as pl
 from torch import Tensor
 
 from iodpipe.config.methods import Replay
-from iodpipe.detectors.faster_rcnn import load_two_stage
+from iodpipe.detectors.card import PROTOTYPES
+from iodpipe.detectors.faster_rcnn.model import load_two_stage
 from iodpipe.replay import features
-from iodpipe.replay.prototypes import FILE, Prototypes
+from iodpipe.replay.prototypes import Prototypes
 
 MOST_REGIONS = 20_000  # A gigabyte of the paper recipe's RoI features, for each model.
 _LEAST_SIGMA = 1e-3  # A class with one box has no radius, and follows its nearest region.
@@ -38,7 +39,7 @@ def compensate(
 ) -> tuple[Prototypes, list[str]]:
     """The regions are the step's labels: its pseudo-labels lie nearest to the old classes."""
     (_, old_detector), (card, detector) = load_two_stage(previous), load_two_stage(model)
-    old = Prototypes.read(previous / FILE, card.classes, settings.layer)
+    old = Prototypes.read(previous / PROTOTYPES, card.classes, settings.layer)
     regions = features.at_most(labels, MOST_REGIONS)
     before, after = (features.of_boxes(one, regions, settings.layer) for one in (old_detector, detector))
     return compensated(old, before, after, settings.sigma), card.classes

@@ -12,8 +12,8 @@ from iodpipe import hardware
 from iodpipe.config.methods import USUAL_OUTPUT, Layer, Replay
 from iodpipe.data import canvas
 from iodpipe.data.tables import CORNERS
-from iodpipe.detectors.faster_rcnn import FasterRCNN, Pyramid, load_two_stage
-from iodpipe.detectors.matching import match
+from iodpipe.detectors.faster_rcnn.matching import match
+from iodpipe.detectors.faster_rcnn.model import FasterRCNN, Pyramid, load_two_stage
 from iodpipe.errors import UserError
 from iodpipe.inference.batches import each_batch
 from iodpipe.replay import prototypes

@@ -11,11 +11,10 @@ from safetensors.torch import save
 from torch import Tensor
 
 from iodpipe.config.methods import Layer
-from iodpipe.data.tables import provenance, require_known_format
 from iodpipe.errors import UserError
 from iodpipe.files import atomic
+from iodpipe.formats import provenance, require_known_format
 
-FILE = "prototypes.safetensors"
 BACKGROUND = -1  # As an index it is also the background's logit, the last.
 
 

@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from iodpipe.config.methods import Replay
-from iodpipe.data.tables import provenance
 from iodpipe.detectors import folder
-from iodpipe.detectors.faster_rcnn import load_two_stage
+from iodpipe.detectors.card import HISTORY, PROTOTYPES
+from iodpipe.detectors.faster_rcnn.model import load_two_stage
 from iodpipe.errors import UserError
-from iodpipe.replay.prototypes import BACKGROUND, FILE, Prototypes
+from iodpipe.formats import provenance
+from iodpipe.replay.prototypes import BACKGROUND, Prototypes
 
 
 def replay_loss(classifier: nn.Module, old: Prototypes, new: Prototypes, settings: Replay) -> Tensor:
@@ -51,6 +52,6 @@ def replay(model: Path, new_file: Path, old_file: Path | None, settings: Replay,
     folder.save(
         out, card.model_copy(update={"provenance": card.provenance | {"replay": provenance()}}), detector
     )
-    carried.write(out / FILE, card.classes, settings.layer)
-    if (model / folder.HISTORY).exists():
-        shutil.copyfile(model / folder.HISTORY, out / folder.HISTORY)
+    carried.write(out / PROTOTYPES, card.classes, settings.layer)
+    if (model / HISTORY).exists():
+        shutil.copyfile(model / HISTORY, out / HISTORY)

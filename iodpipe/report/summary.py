@@ -1,59 +1,59 @@
-"""An experiment's outcome, as a table for the terminal."""
+"""An experiment's outcome for the terminal: its table, and whether the old classes held."""
 
 from pathlib import Path
 
 import polars as pl
-import yaml
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from iodpipe.data import tables
-from iodpipe.errors import UserError, suggestion
-from iodpipe.evaluation.score import METRICS
-from iodpipe.files import read_text
-from iodpipe.plan.manifest import split_file
+from iodpipe.config.experiment import METRICS
+from iodpipe.errors import UserError, abridged, suggestion
+from iodpipe.labels import risk
+from iodpipe.printing import print_table
+from iodpipe.report.outcome import Outcome, cell, filled
+
+_MEANINGS = {
+    "FPP": "FPP: points lost on step 0's classes.",
+    "AbsGap": "AbsGap: points under joint.",
+    "Agreement": "Agreement: AP50 against the previous model's detections.",
+}
 
 
-def show(folder: Path, metric: str = "AP", split: str = "val") -> None:
-    if metric not in METRICS:
+def show(folder: Path, metric: str | None = None, split: str = "val") -> None:
+    if metric and metric not in METRICS:
         raise UserError(f"There is no metric '{metric}'. {suggestion(metric, METRICS)}")
-    settings = yaml.safe_load(read_text(folder / "settings.yaml"))
-    rows = tables.read(folder / split_file(split, "metrics.parquet"), tables.METRICS).rows
-    seeds = rows["seed"].n_unique()
-    title = (
-        f"{settings['name']}: {metric} on {split}, steps {rows['scenario'][0]}, images: {settings['images']}"
-    )
-    caption = "FPP: points lost on step 0's classes. AbsGap: points under joint."
-    if seeds > 1:
-        caption += f" Mean ± deviation of {seeds} seeds."
-    console = Console(soft_wrap=True, markup=False, highlight=False)
-    console.print(f"\n{title}")
-    console.print(_table(rows.filter(level="summary"), metric), soft_wrap=False)
-    console.print(f"{caption}\nThe results are in {folder}")
+    for outcome in Outcome.all_of(folder, split):
+        variant, settings = outcome.variant, outcome.variant.settings
+        table = outcome.table(metric or outcome.metric)
+        columns = filled(table, ["old", "new", "all", *_MEANINGS])
+        print(
+            f"\n{settings['name']}: {metric or outcome.metric} on {split}, {variant.detector}, "
+            f"steps {variant.scenario}, images: {settings['images']}"
+        )
+        rows = (
+            [row["method"], row["step"], *(cell(row, name) for name in columns)] for row in table.to_dicts()
+        )
+        print_table(["method", "step", *columns], rows)
+        spread = [f"Mean ± deviation of {len(settings['seeds'])} seeds."] * (len(settings["seeds"]) > 1)
+        print(*(_MEANINGS[name] for name in columns if name in _MEANINGS), *spread)
+        for run in outcome.final_runs:
+            if risks := outcome.risks(run):
+                print(f"{run.method}: {risk.warning(risks)}")
+    print(f"The results are in {folder}; start with report.html.")
 
 
-def _table(rows: pl.DataFrame, metric: str) -> Table:
-    suffix = "" if metric == "AP" else f"_{metric}"
-    columns = {scope: (scope, metric) for scope in ("old", "new", "all")}
-    columns |= {name: ("all", name + suffix) for name in ("FPP", "AbsGap")}
-    table = Table("method", box=box.SIMPLE_HEAD)
-    for heading in ["step", *columns]:
-        table.add_column(heading, justify="right")
-
-    first = rows.filter(step=0)
-    if first.height and rows["step"].max():  # Every method starts from the same base model.
-        base = first.filter(method=first["method"][0]).with_columns(method=pl.lit("(base model)"))
-        rows = pl.concat([base, rows.filter(pl.col("step") > 0)])
-    for (method, step), run in rows.group_by("method", "step", maintain_order=True):
-        cells = [_cell(run.filter(scope=scope, metric=name)["value"]) for scope, name in columns.values()]
-        table.add_row(Text(str(method)), str(step), *cells)
-    return table
-
-
-def _cell(values: pl.Series) -> str:
-    if values.is_empty():
-        return ""
-    mean = f"{values.to_numpy().mean():z.1f}"
-    return mean if len(values) == 1 else f"{mean} ±{values.to_numpy().std(ddof=1):.1f}"
+def guard(folder: Path, max_loss: float) -> None:
+    faults = []
+    for outcome in Outcome.all_of(folder):
+        for (method, seed), rows in outcome.losses().group_by("method", "seed", maintain_order=True):
+            run = Path(outcome.variant.folder, method, f"seed{seed}")
+            hurt = rows.filter(pl.col("loss") > max_loss).sort("loss", descending=True)
+            for name, before, after in hurt.select("class_name", "before", "after").iter_rows():
+                faults.append(f"{run}: {name} fell from {before:.1f} to {after:.1f} {outcome.metric}.")
+            if unseen := rows.filter(pl.col("loss").is_null())["class_name"].to_list():
+                faults.append(
+                    f"{run}: no validation image is labelled for {abridged(unseen)}. Give a `val` that is."
+                )
+    if faults:
+        raise UserError(
+            "\n  ".join([f"The old classes can't be shown to have lost at most {max_loss:g}:", *faults])
+        )
+    print(f"No old class has lost more than {max_loss:g}.")

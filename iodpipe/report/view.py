@@ -1,6 +1,7 @@
 """`results/<name>`: the experiment's metrics and settings, and readable links into the store."""
 
 import os
+from itertools import takewhile
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +12,7 @@ from iodpipe.errors import UserError
 from iodpipe.evaluation import metrics
 from iodpipe.files import write_text
 from iodpipe.plan.job import STORE
-from iodpipe.plan.manifest import Manifest, split_file
+from iodpipe.plan.manifest import PUBLISHED, Manifest, Variant, split_file
 
 
 def publish(manifest: Manifest, folder: Path) -> None:
@@ -26,27 +27,46 @@ def publish(manifest: Manifest, folder: Path) -> None:
         # Through the store's own name, which may itself be a link to a larger disk.
         stored = STORE.parent.resolve() / target.relative_to(STORE.parent)
         link.symlink_to(os.path.relpath(stored, link.parent.resolve()))
-    classes = [name for group in manifest.groups for name in group]
-    for split in manifest.runs[0].scores:
-        tables.write(folder / split_file(split, "metrics.parquet"), collect_metrics(manifest, split), classes)
-    settings = {key: value for key, value in manifest.settings.items() if key != "classes"} | {
-        "steps": manifest.groups
-    }
-    write_text(folder / "settings.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+    classes = list(
+        dict.fromkeys(name for variant in manifest.variants for group in variant.groups for name in group)
+    )
+    for split in ("val", "test"):
+        parts = [
+            collect_metrics(variant, split)
+            for variant in manifest.variants
+            if any(split in run.scores for run in variant.runs)
+        ]
+        if parts or split == "val":
+            rows = pl.concat([pl.DataFrame(schema=tables.METRICS), *parts])
+            tables.write(folder / split_file(split, "metrics.parquet"), rows, classes)
+    for variant in manifest.variants:
+        write_text(folder / variant.folder / "settings.yaml", settings_text(variant))
+    manifest.write(folder / PUBLISHED)
 
 
-def collect_metrics(manifest: Manifest, split: str) -> pl.DataFrame:
+def settings_text(variant: Variant) -> str:
+    """A config that means the same, with every default filled in and the classes of one data set named."""
+    settings = variant.settings
+    if settings["data"]:
+        settings = {key: value for key, value in settings.items() if key != "classes"} | {
+            "steps": variant.groups
+        }
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def collect_metrics(variant: Variant, split: str) -> pl.DataFrame:
     parts = []
-    for run in manifest.runs:
-        scores = tables.read(Path(run.scores[split]), tables.SCORES).rows
-        scoped = metrics.by_scope(scores, manifest.groups[: run.step + 1])
+    for run in (run for run in variant.runs if split in run.scores):
+        scores = pl.concat(tables.read(Path(file), tables.SCORES).rows for file in run.scores[split])
+        scores = scores.unique(["class_name", "metric"], keep="first", maintain_order=True)
+        scoped = metrics.by_scope(scores, variant.groups[: run.step + 1])
         parts.append(
             scoped.with_columns(method=pl.lit(run.method), seed=pl.lit(run.seed, pl.Int64), step=run.step)
         )
-    joint = next((run.method for run in manifest.runs if run.joint), None)
+    joint = next((run.method for run in variant.runs if run.joint), None)
     return (
         metrics.with_derived(pl.concat(parts), joint)
-        .with_columns(detector=pl.lit(manifest.settings["detector"]), scenario=pl.lit(manifest.scenario))
+        .with_columns(detector=pl.lit(variant.detector), scenario=pl.lit(variant.scenario))
         .pipe(tables.shaped, tables.METRICS)
     )
 
@@ -58,8 +78,9 @@ def _is_our_link(path: Path) -> bool:
 def _clear(folder: Path) -> None:
     for path in [*folder.glob(".view-*"), folder / split_file("test", "metrics.parquet")]:
         path.unlink(missing_ok=True)
-    for link in list(filter(_is_our_link, folder.glob("*/seed*/step*/*"))):
-        link.unlink()
-        for parent in link.parents[:3]:
-            if not any(parent.iterdir()):
+    links = list(filter(_is_our_link, folder.rglob("seed*/step*/*")))
+    for file in [*links, *{link.parents[3] / "settings.yaml" for link in links}]:
+        file.unlink(missing_ok=True)
+        for parent in takewhile(lambda parent: parent != folder, file.parents):
+            if parent.is_dir() and not any(parent.iterdir()):
                 parent.rmdir()

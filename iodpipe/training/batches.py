@@ -14,8 +14,11 @@ from iodpipe.data import canvas, images
 from iodpipe.data.tables import CORNERS
 from iodpipe.detectors.detector import Targets
 
+Batch = list[Any]
+"""The arguments of a learner's loss."""
 
-class Batches(Dataset[dict[str, Any]]):
+
+class Batches(Dataset[Batch]):
     """Item i is iteration i's batch. An image without a label has no row, and so is left out."""
 
     def __init__(self, labels: pl.DataFrame, classes: list[str], recipe: Recipe, seed: int) -> None:
@@ -34,25 +37,33 @@ class Batches(Dataset[dict[str, Any]]):
         self.fitted = [canvas.fitted(size, recipe) for size in self.sizes]
         self.per_epoch = math.ceil(len(self.paths) / recipe.batch_size)
         self.recipe, self.seed = recipe, seed
-        self.metainfo = {"classes": classes}
         self._epoch: tuple[int, list[np.ndarray], np.ndarray] | None = None
 
     def __len__(self) -> int:
         return self.per_epoch * self.recipe.epochs
 
-    def __getitem__(self, iteration: int) -> dict[str, Any]:
+    def __getitem__(self, iteration: int) -> Batch:
+        return self.load(*self.members(iteration))
+
+    def members(self, iteration: int) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of an iteration's images, and which of those it mirrors."""
         epoch, position = divmod(iteration, self.per_epoch)
         if self._epoch is None or self._epoch[0] != epoch:
             self._epoch = (epoch, *self.arrange(epoch))
         _, batches, mirror = self._epoch
-        members = batches[position]
-        pictures, boxes = zip(*(self._load(index, mirror[index]) for index in members), strict=True)
+        return batches[position], mirror[batches[position]]
+
+    def load(self, members: np.ndarray, mirror: np.ndarray, part: np.ndarray | slice = slice(None)) -> Batch:
+        """A `part` is padded like the whole batch, since group norm sees the padding."""
+        whole = np.max([self.fitted[index] for index in members], axis=0)
+        members, mirror = members[part], mirror[part]
+        pictures, boxes = zip(*map(self._load, members, mirror), strict=True)
         rows = np.concatenate([np.arange(*self.starts[index : index + 2]) for index in members])
-        owners = np.repeat(np.arange(len(members)), [len(part) for part in boxes])
+        owners = np.repeat(np.arange(len(members)), [len(own) for own in boxes])
         columns = np.concatenate(boxes), self.classes[rows], *(mark[rows] for mark in self.marks), owners
-        pixels, sizes = map(torch.from_numpy, canvas.stack(pictures))
-        batch = {"pixels": pixels, "sizes": sizes, "targets": Targets(*map(torch.from_numpy, columns))}
-        return batch | {"regions": self.regions(members, mirror[members])} if self.regions else batch
+        pixels, sizes = map(torch.from_numpy, canvas.stack(pictures, whole))
+        batch = [pixels, sizes, Targets(*map(torch.from_numpy, columns))]
+        return [*batch, self.regions(members, mirror)] if self.regions else batch
 
     def arrange(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
         """An epoch's batches of image indices, and which images it mirrors.

@@ -1,31 +1,33 @@
 """A recipe's optimiser and schedule, in mmengine's terms."""
 
-from typing import Any
-
 import torch
-from mmengine.optim import OptimWrapper
+from mmengine.optim import LinearLR, MultiStepLR, OptimWrapper, _ParamScheduler
 
 from iodpipe.config.recipes import Recipe
+from iodpipe.detectors.detector import Detector
 
 
-def optimiser(model: torch.nn.Module, recipe: Recipe) -> OptimWrapper:
-    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    backbone = [trained.pop(name) for name in list(trained) if name.startswith("backbone.")]
-    groups = [
-        {"params": list(trained.values())},
-        {"params": backbone, "lr": recipe.lr * recipe.backbone_lr_scale},
-    ]
+def optimiser(detector: Detector) -> OptimWrapper:
+    recipe = detector.recipe
+    by_scale: dict[float, list[torch.Tensor]] = {1: []}  # The first group's rate is the one that is reported.
+    for name, weight in detector.model.named_parameters():
+        if weight.requires_grad:
+            scale = 0.1 if any(part in name for part in detector.slow_weights) else 1
+            by_scale.setdefault(
+                recipe.backbone_lr_scale if name.startswith("backbone.") else scale, []
+            ).append(weight)
+    groups = [{"params": weights, "lr": recipe.lr * scale} for scale, weights in by_scale.items()]
     momentum = {"momentum": 0.9} if recipe.optimizer == "SGD" else {}
     kind = getattr(torch.optim, recipe.optimizer)
     stepper = kind(groups, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True, **momentum)
     return OptimWrapper(stepper, clip_grad=recipe.max_grad_norm and {"max_norm": recipe.max_grad_norm})
 
 
-def schedule(recipe: Recipe, per_epoch: int) -> list[dict[str, Any]]:
-    drops = {
-        "type": "MultiStepLR",
-        "milestones": [epoch * per_epoch for epoch in recipe.drop_after],
-        "gamma": 0.1,
-    }
-    warmup = {"type": "LinearLR", "start_factor": 0.001, "end": recipe.warmup}
-    return [{**part, "by_epoch": False} for part in ([warmup, drops] if recipe.warmup > 1 else [drops])]
+def schedule(stepper: OptimWrapper, recipe: Recipe, per_epoch: int) -> list[_ParamScheduler]:
+    warmup = (
+        [LinearLR(stepper, start_factor=0.001, end=recipe.warmup, by_epoch=False)]
+        if recipe.warmup > 1
+        else []
+    )
+    drops = [epoch * per_epoch for epoch in recipe.drop_after]
+    return [*warmup, MultiStepLR(stepper, milestones=drops, gamma=0.1, by_epoch=False)]

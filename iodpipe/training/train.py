@@ -1,31 +1,33 @@
 """One training path for base, intermediate and joint models, and for every method's students."""
 
-import tempfile
-import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 import torch
-from mmengine.runner import Runner
 
-from iodpipe import hardware
+from iodpipe import hardware, ranks
 from iodpipe.config.detectors import DETECTORS
+from iodpipe.config.execution import Execution
 from iodpipe.config.training import Training
 from iodpipe.data import tables
 from iodpipe.detectors import folder, resnet
+from iodpipe.detectors.card import HISTORY, WEIGHTS, Card
 from iodpipe.detectors.detector import Detector, Learner
+from iodpipe.detectors.faster_rcnn.model import FasterRCNN
+from iodpipe.digests import digest, file_hash
 from iodpipe.distillation.cache import CachedRegions
 from iodpipe.distillation.student import DistilledStudent
 from iodpipe.distillation.teachers import Teachers
 from iodpipe.errors import UserError
+from iodpipe.formats import provenance
 from iodpipe.progress import log
 from iodpipe.training.batches import Batches
-from iodpipe.training.optimisation import optimiser, schedule
-from iodpipe.training.watch import LossWatch
+from iodpipe.training.checkpoints import Checkpoints
+from iodpipe.training.launch import in_processes
+from iodpipe.training.loop import fit
 from iodpipe.weights import imagenet_file
-
-_RUNNER_HOOKS_OFF = dict.fromkeys(["runtime_info", "timer", "sampler_seed", "logger", "checkpoint"])
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Teaching:
 
     intermediate: Path
     alpha: float
-    targets: Path | None = None
+    targets: list[Path] | None = None
 
 
 def train(
@@ -53,55 +55,67 @@ def train(
     seed: int,
     start: Start,
     teaching: Teaching | None = None,
+    execution: Execution | None = None,
 ) -> None:
     """Write into the folder `out` a model of the previous one's classes, then the labels' new ones."""
+    execution = execution or Execution()
+    in_processes(
+        execution.processes, partial(_train, labels_file, out, settings, seed, start, teaching, execution)
+    )
+
+
+def _train(
+    labels_file: Path,
+    out: Path,
+    settings: Training,
+    seed: int,
+    start: Start,
+    teaching: Teaching | None,
+    execution: Execution,
+) -> None:
     labels = _read_labels(labels_file, settings)
     device = hardware.prepare_device()
     card, detector = _first_model(labels.classes, settings, seed, start)
     batches = Batches(labels.rows, card.classes, card.recipe, seed)
     learner: Learner = detector.place(device)
     if teaching:
-        learner = DistilledStudent(learner, _teachers(card, start, teaching, device), teaching.alpha)
+        teachers = _teachers(card, start, teaching, device)
+        assert isinstance(detector, FasterRCNN)  # It has inherited the weights of one.
+        learner = DistilledStudent(detector, teachers, teaching.alpha)
         batches.regions = CachedRegions(teaching.targets, batches.paths) if teaching.targets else None
 
     machine = f"{hardware.describe(device)}, {'bf16' if detector.bf16 else 'fp32'}"
+    machine = machine if ranks.count() == 1 else f"{ranks.count()} × {machine}"
     log.info(
         f"{len(card.classes)} classes, {len(batches.paths)} images, {labels.rows.height} boxes; {machine}"
     )
-    started = time.monotonic()
-    history = fit(learner, detector, batches, device)
+    saved = None
+    if execution.checkpoints:
+        saved = Checkpoints(execution.checkpoints, _identity(labels_file, batches, card, start, teaching))
+    history, seconds = fit(learner, detector, batches, execution, saved)
 
-    run = {"torch": torch.__version__, "hardware": machine, "seconds": round(time.monotonic() - started, 1)}
-    folder.save(out, card.model_copy(update={"provenance": tables.provenance() | run}), detector)
-    tables.write(out / folder.HISTORY, history)
-
-
-def fit(learner: Learner, detector: Detector, batches: Batches, device: torch.device) -> pl.DataFrame:
-    """Run the detector's schedule on the learner's loss, and return the history of the losses."""
-    watch = LossWatch(len(batches))
-    with tempfile.TemporaryDirectory() as scratch:
-        Runner(
-            model=learner,
-            work_dir=scratch,
-            train_dataloader=hardware.loader(batches, device),
-            train_cfg={"by_epoch": False, "max_iters": len(batches)},
-            optim_wrapper=optimiser(detector.model, detector.recipe),
-            param_scheduler=schedule(detector.recipe, batches.per_epoch),
-            default_hooks=_RUNNER_HOOKS_OFF,
-            custom_hooks=[watch],
-            randomness={"seed": batches.seed},
-            default_scope="mmdet",
-            log_level="WARNING",
-        ).train()
-    return pl.DataFrame(watch.history)
+    if ranks.own() == 0:
+        run = {"torch": torch.__version__, "hardware": machine, "seconds": round(seconds, 1)}
+        folder.save(out, card.model_copy(update={"provenance": provenance() | run}), detector)
+        tables.write(out / HISTORY, history)
 
 
-def _first_model(
-    classes: list[str], settings: Training, seed: int, start: Start
-) -> tuple[folder.Card, Detector]:
+def _identity(labels: Path, batches: Batches, card: Card, start: Start, teaching: Teaching | None) -> str:
+    """Of all that determines the result, whatever the files are called."""
+    models = [start.previous, teaching and teaching.intermediate]
+    files = [labels, start.imagenet, *(model / WEIGHTS for model in models if model)]
+    return digest(
+        card.model_dump(mode="json"),
+        [file_hash(file) for file in files if file],
+        [Path(path).stat().st_size for path in batches.paths],
+        teaching and teaching.alpha,
+    )
+
+
+def _first_model(classes: list[str], settings: Training, seed: int, start: Start) -> tuple[Card, Detector]:
     old_card, old_weights = folder.read(start.previous) if start.previous else (None, {})
     groups = old_card.groups if old_card and start.keep_classes else []
-    card = folder.Card(
+    card = Card(
         detector=settings.detector,
         groups=[*groups, [name for name in classes if not any(name in group for group in groups)]],
         recipe=settings.train,
@@ -110,7 +124,7 @@ def _first_model(
         provenance={},
     )
     torch.manual_seed(seed)
-    detector = card.untrained()
+    detector = folder.untrained(card)
     if old_card:
         detector.inherit(old_weights, keep_classes=start.keep_classes)
     elif card.recipe.weights:
@@ -118,10 +132,10 @@ def _first_model(
     return card, detector
 
 
-def _teachers(card: folder.Card, start: Start, teaching: Teaching, device: torch.device) -> Teachers:
+def _teachers(card: Card, start: Start, teaching: Teaching, device: torch.device) -> Teachers:
     if not start.previous:
         raise UserError("Distillation needs two teachers: give --previous as well as --intermediate.")
-    if (known := folder.read(teaching.intermediate)[0].classes) != card.groups[-1]:
+    if (known := Card.read(teaching.intermediate).classes) != card.groups[-1]:
         raise UserError(f"{teaching.intermediate} knows {known}, not this step's classes, {card.groups[-1]}.")
     return Teachers.load(start.previous, teaching.intermediate, device)
 

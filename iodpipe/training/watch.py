@@ -1,43 +1,56 @@
 """Watching the loss: progress, its history, and stopping a run that has diverged."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.hooks import Hook
-from mmengine.runner import Runner
 from torch import Tensor
 
+from iodpipe import ranks
 from iodpipe.errors import UserError
 from iodpipe.progress import Progress
 
 ITERATIONS_PER_READING = 10  # Reading a loss makes the host wait for the GPU.
 
 
-class LossWatch(Hook):
-    def __init__(self, iterations: int) -> None:
-        self.history: list[dict[str, float]] = []
-        self._unread: list[Tensor] = []
-        self._progress = Progress(iterations, "iterations")
+class LossWatch:
+    def __init__(self, iterations: int, state: dict[str, Any] | None, tensorboard: Path | None) -> None:
+        self.history: list[dict[str, float]] = state["history"] if state else []
+        self.done: int = state["done"] if state else 0
+        self._unread: list[Tensor] = state["unread"] if state else []
+        self._iterations = iterations
+        self._progress = Progress(iterations, "iterations", self.done)
+        self._board = _board(tensorboard, self.done) if tensorboard and ranks.own() == 0 else None
 
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Tensor]
-    ) -> None:
-        self._unread.append(torch.stack(list(outputs.values())).detach())
-        done = runner.iter + 1
-        if done % ITERATIONS_PER_READING and done < runner.max_iters:
-            return
-        means = dict(zip(outputs, torch.stack(self._unread).mean(0).tolist(), strict=True))
-        if not math.isfinite(means["loss"]):
-            _diverged(f"the loss is {means['loss']} by iteration {done}")
-        self.history.append({"iteration": done, "lr": runner.optim_wrapper.get_lr()["lr"][0], **means})
-        self._progress.advance(len(self._unread), f", loss {means['loss']:.3f}")
-        self._unread.clear()
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history, "done": self.done, "unread": self._unread}
 
-    def after_train(self, runner: Runner) -> None:
-        if not all(weight.isfinite().all() for weight in runner.model.parameters()):
-            _diverged("the last iteration left weights that aren't finite")
+    def note(self, losses: dict[str, Tensor], lr: float) -> None:
+        values = ranks.summed(torch.stack(list(losses.values()))) / ranks.count()
+        self._unread.append(values)
+        self.done += 1
+        if self.done % ITERATIONS_PER_READING == 0 or self.done == self._iterations:
+            means = torch.stack([row.to(values.device) for row in self._unread]).mean(0).tolist()
+            self._unread.clear()
+            self._read({"lr": lr, "loss": sum(means), **dict(zip(losses, means, strict=True))})
+        self._progress.advance(1, f", loss {self.history[-1]['loss']:.3f}" if self.history else "")
+
+    def _read(self, values: dict[str, float]) -> None:
+        if not math.isfinite(values["loss"]):
+            diverged(f"the loss is {values['loss']} by iteration {self.done}")
+        self.history.append({"iteration": self.done, **values})
+        if self._board:
+            for name, value in values.items():
+                self._board.add_scalar(name, value, self.done)
+            self._board.flush()
 
 
-def _diverged(sign: str) -> None:
+def diverged(sign: str) -> None:
     raise UserError(f"Training diverged: {sign}. Lower `train.lr`, or raise `train.warmup`.")
+
+
+def _board(folder: Path, done: int) -> Any:
+    from torch.utils.tensorboard import SummaryWriter
+
+    return SummaryWriter(str(folder), purge_step=done + 1)

@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,8 +9,8 @@ import pandas as pd
 import pytest
 
 from iodpipe.plan.job import VERSIONS
-from tests.programs import iodpipe
-from tests.samples import make_scenes
+from tests.programs import blocks, iodpipe
+from tests.samples import edit_json, make_scenes
 
 
 def test_every_stage_has_help():
@@ -17,7 +19,10 @@ def test_every_stage_has_help():
 
 
 def test_table_stages_import_no_model_library():
-    modules = "cli.app plan.workflow data.split labels.temporal labels.thresholds labels.union report.summary"
+    modules = (
+        "cli.app plan.workflow data.split labels.temporal labels.thresholds labels.union"
+        " report.summary report.page inspection.questions store.preview"
+    )
     code = (
         "".join(f"import iodpipe.{module};" for module in modules.split()) + "import sys; print(*sys.modules)"
     )
@@ -36,6 +41,32 @@ def test_check(here):
         == sum(report["classes"].values())
         == len(json.loads(source.read_text())["annotations"])
     )
+
+
+def test_check_finds_images_that_are_in_both_splits_under_any_name(here):
+    train, val = make_scenes(here / "train", 3), make_scenes(here / "val", 3, seed=1)
+    assert json.loads(iodpipe("check", train, "--val", val, "--json").stdout)["in_both"] == []
+    shutil.copy(here / "train/000000.jpg", here / "val/copy.jpg")
+    edit_json(val, lambda content: content["images"].append({"id": 9, "file_name": "copy.jpg"}))
+    assert re.search(r"1 image.*\n.*000000.jpg = .*copy.jpg", iodpipe("check", train, "--val", val).stdout)
+
+
+def test_a_selector_of_ones_own_as_the_docs_write_it(here):
+    (here / "mine.py").write_text(blocks("docs/extending.md", "python")[0])
+    pd.DataFrame({"class_name": "cat", "score": [0.1, 0.2, 0.8, 0.9]}).to_parquet("mine.parquet")
+    iodpipe("fit-thresholds", "mine.parquet", "--file", "mine.py", "--out", "thresholds.parquet")
+    assert pd.read_parquet("thresholds.parquet").threshold.tolist() == pytest.approx([0.45])
+    (here / "mine.py").write_text("def threshold(scores): return 7")
+    assert (
+        "gave 7"
+        in iodpipe("fit-thresholds", "mine.parquet", "--file=mine.py", "--out=out", fails=True).stderr
+    )
+
+
+def test_doctor_runs_every_detector_and_names_what_is_broken(here):
+    assert "deformable_detr, faster_rcnn, gfl ran" in iodpipe("doctor").stdout
+    (here / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
+    assert re.search("FAIL +images +OpenCV needs libGL", iodpipe("doctor", fails=True).stdout)
 
 
 def test_fit_thresholds_on_a_users_table(here):
@@ -57,7 +88,7 @@ def test_fit_thresholds_on_a_users_table(here):
         ("train a --out out --set {epoch:1}", "Did you mean 'epochs'"),
         ("predict model . --out out", "holds no image"),
         ("label model a.jpg --out out --shard 2 2", "--shard 2 2"),
-        ("show nowhere", "settings.yaml: No such file"),
+        ("show nowhere", "nowhere has no results yet"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(here, command, message):

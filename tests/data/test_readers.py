@@ -1,4 +1,6 @@
+import contextlib
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 
 from iodpipe.data.tables import CORNERS
 from iodpipe.errors import UserError
@@ -116,6 +118,16 @@ def test_bom_and_crlf(tmp_path, write):
         (coco, "labels.json", '"a.jpg"', r'"C:\\upload\\a.jpg"'),
         (coco, "labels.json", '"bbox"', '"iscrowd": 0, "area": null, "id": 0, "bbox"'),
         (voc, "Annotations/a.xml", "<size><width>100</width><height>80</height></size>", ""),
+        (coco, "labels.json", '"width": 100, "height": 80', '"width": 0, "height": 0'),
+        (coco, "labels.json", ', "width": 100, "height": 80', ""),
+        (coco, "labels.json", "[10, 20, 40, 40]", '[10.0, 2e1, "40", 40.0], "segmentation": [], "ignore": 0'),
+        (coco, "labels.json", '"a.jpg"', r'"\/data\/upload\/1\/a.jpg"'),
+        (coco, "labels.json", '"images": [', '"info": {}, "images": [{"id": 0, "file_name": "a.jpg"}, '),
+        (voc, "Annotations/a.xml", "<width>100</width><height>80", "<width>0</width><height>0"),
+        (voc, "Annotations/a.xml", "<width>100</width><height>80", "<width>-1</width><height>-1"),
+        (voc, "Annotations/a.xml", "<xmin>11</xmin><ymin>21</ymin>", "<ymin>21</ymin><xmin>11</xmin>"),
+        (voc, "Annotations/a.xml", "<name>", "<difficult>0</difficult><pose>Unspecified</pose><name>"),
+        (voc, "Annotations/a.xml", "<size>", r"<filename>C:\photos\a.jpg</filename><size>"),
         (voc, "Annotations/a.xml", "<xmax>50", "<xmax> 50.0 "),
         (voc, "Annotations/a.xml", "<size>", "<filename>before-renaming.jpg</filename><size>"),
         (
@@ -162,6 +174,88 @@ def test_faults_name_the_file_and_the_record(tmp_path, write, file, old, new, me
     with pytest.raises(UserError, match=message) as error:
         read(source)
     assert str(tmp_path) in str(error.value)
+
+
+IDS = st.lists(st.integers(0, 10**12) | st.text("abc-", min_size=1), min_size=3, max_size=3, unique_by=str)
+
+
+@given(IDS, st.integers(0, 1), st.randoms())
+def test_coco_ids_may_be_anything(ids, annotation_id, rng):
+    def renumber(content):
+        content["images"][0]["id"] = ids[2]
+        for kind in content["categories"]:
+            kind["id"] = ids[kind["id"]]
+        rng.shuffle(content["categories"])
+        for box in content["annotations"]:
+            box.update(id=annotation_id, image_id=ids[2], category_id=ids[box["category_id"]])
+
+    with tempfile.TemporaryDirectory() as folder:
+        edit_json(source := coco(Path(folder)), renumber)
+        assert boxes_of(source) == BOXES
+
+
+@pytest.mark.parametrize(
+    ("write", "file"), [(coco, "labels.json"), (voc, "Annotations/a.xml"), (yolo, "labels/a.txt")]
+)
+@given(data=st.data())
+def test_a_garbled_file_is_read_or_refused_but_never_crashes(write, file, data):
+    with tempfile.TemporaryDirectory() as folder:
+        source, path = write(Path(folder)), Path(folder, file)
+        content = path.read_bytes()
+        at = data.draw(st.integers(0, len(content)))
+        junk = data.draw(st.binary(max_size=3) | st.sampled_from([b"-", b"e99", b"nan", b'"', b"\n"]))
+        path.write_bytes(content[:at] + junk + content[at + data.draw(st.integers(0, 3)) :])
+        with contextlib.suppress(UserError):
+            assert all(0 <= x1 < x2 <= 100 and 0 <= y1 < y2 <= 80 for _, x1, y1, x2, y2 in boxes_of(source))
+
+
+@pytest.mark.parametrize(("write", "file"), [(voc, "Annotations/a.xml"), (yolo, "labels/a.txt")])
+def test_an_upper_case_extension_of_the_labels(tmp_path, write, file):
+    source = write(tmp_path)
+    (tmp_path / file).rename((tmp_path / file).with_suffix(Path(file).suffix.upper()))
+    assert boxes_of(source) == BOXES
+
+
+@pytest.mark.parametrize("write", [coco, voc, yolo])
+def test_boxes_are_those_of_the_upright_image(tmp_path, write):
+    source, exif = write(tmp_path), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (80, 100)).save(next(tmp_path.rglob("a.jpg")), exif=exif)
+    assert boxes_of(source) == BOXES
+
+
+def test_ultralytics_layout_with_an_empty_label_file(tmp_path):
+    yolo(tmp_path)
+    for folder, name in (("images", "a.jpg"), ("labels", "a.txt")):
+        (tmp_path / folder / "train").mkdir()
+        (tmp_path / folder / name).rename(tmp_path / folder / "train" / name)
+    picture(tmp_path / "images/train/b.jpg")
+    (tmp_path / "labels/train/b.txt").touch()
+    (tmp_path / "data.yaml").unlink()
+    (tmp_path / "pets8.yaml").write_text("path: ../pets\ntrain: images/train\nnames:\n  0: cat\n  1: dog\n")
+    (tmp_path / "train.txt").write_text("./images/train/a.jpg\n.\\images\\train\\b.jpg\n")
+    for source in (tmp_path / "images/train", tmp_path / "train.txt"):
+        assert (boxes_of(source), read(source).images.height) == (BOXES, 2)
+
+
+def test_yolo_boxes_without_their_image_are_an_error(tmp_path):
+    source = yolo(tmp_path)
+    (tmp_path / "labels/README.txt").write_text("2 classes, exported on 1 2 2020")
+    assert boxes_of(source) == BOXES
+    (tmp_path / "labels/lost.txt").write_text("1 0.5 0.5 0.2 0.2\n")
+    with pytest.raises(UserError, match=r"(?s)1 label file.*lost\.txt"):
+        read(source)
+
+
+@pytest.mark.parametrize(
+    ("write", "file", "mib"),
+    [(coco, "labels.json", 4096), (voc, "Annotations/a.xml", 16), (yolo, "labels/a.txt", 256)],
+)
+def test_a_file_over_its_limit_is_refused_unread(tmp_path, write, file, mib):
+    source = write(tmp_path)
+    os.truncate(tmp_path / file, mib * 2**20 + 1)
+    with pytest.raises(UserError, match=f"over the limit of {mib} MiB"):
+        read(source)
 
 
 def test_boxes_are_repaired_and_counted(tmp_path):

@@ -4,6 +4,7 @@ import duckdb
 import pandas as pd
 import pytest
 
+from iodpipe import formats
 from iodpipe.data import tables
 from iodpipe.errors import UserError
 from tests.samples import candidates
@@ -55,6 +56,6 @@ def test_bad_files_are_named(tmp_path):
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(UserError, match="not a whole Parquet file"):
         tables.read(path, tables.BOXES)
-    candidates([]).rows.write_parquet(path, metadata={"iodpipe": json.dumps({"format": tables.FORMAT + 1})})
+    candidates([]).rows.write_parquet(path, metadata={"iodpipe": json.dumps({"format": formats.FORMAT + 1})})
     with pytest.raises(UserError, match="Upgrade iodpipe"):
         tables.read(path, tables.BOXES)

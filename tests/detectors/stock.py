@@ -8,11 +8,13 @@ from mmengine import Config
 from mmengine.structures import InstanceData
 from torch.testing import assert_close
 
-from iodpipe.config.detectors import FasterRCNNRecipe
+from iodpipe.config.detectors import DETECTORS
 from iodpipe.config.methods import USUAL_OUTPUT
 from iodpipe.data import canvas
 from iodpipe.detectors import folder
+from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detector, Targets
+from iodpipe.detectors.faster_rcnn import FasterRCNNRecipe
 from iodpipe.inference.views import Found, View, best_of_view, fuse
 from tests.samples import TINY_RCNN, tiny_recipe
 
@@ -44,8 +46,8 @@ def two_stage(classes=CLASSES, seed=0, **overrides):
 
 
 def saved(path, detector, groups):
-    name = "faster_rcnn" if detector.assigner == "max_iou" else "gfl"
-    card = folder.Card(
+    name = next(name for name, kind in DETECTORS.items() if detector.assigner in kind.assigners)
+    card = Card(
         detector=name,
         groups=groups,
         recipe=detector.recipe,
@@ -83,7 +85,17 @@ def assert_same_detections(detector, reference):
     best = best_of_view(raw, View((300, 250), (300, 250), False), USUAL_OUTPUT)
     found = list(map(torch.from_numpy, fuse([best], USUAL_OUTPUT, detector.nms_iou)))
     assert len(expected) > 30
-    assert_close(found, [expected.bboxes, expected.scores, expected.labels], rtol=0, atol=1e-3)
+    # By class and corner, since scores that are nearly equal may swap.
+    own, theirs = (
+        torch.tensor(
+            sorted(
+                torch.column_stack([classes, boxes, scores]).tolist(), key=lambda row: (row[0], sum(row[1:5]))
+            )
+        )
+        for boxes, scores, classes in (found, (expected.bboxes, expected.scores, expected.labels))
+    )
+    assert_close(own, theirs, rtol=0, atol=1e-3)
+    assert_close(found[1], expected.scores, rtol=0, atol=1e-3)
 
 
 def layout(model):

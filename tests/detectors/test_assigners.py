@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_iou, generalized_box_iou
 
-from iodpipe.detectors import assigners
-from iodpipe.detectors.assigners import assign, dynamic_cost
 from iodpipe.detectors.boxes import from_sides, giou, iou
 from iodpipe.detectors.detector import Targets
-from iodpipe.detectors.gfl import STRIDES, _grid
+from iodpipe.detectors.gfl import assigners
+from iodpipe.detectors.gfl.assigners import assign, dynamic_cost
+from iodpipe.detectors.gfl.model import STRIDES, _grid
 from tests.detectors import stock
 
 

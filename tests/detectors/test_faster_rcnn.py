@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from iodpipe.config.detectors import DETECTORS
-from iodpipe.detectors import matching, rpn
-from iodpipe.detectors.faster_rcnn import FasterRCNN
+from iodpipe.detectors.faster_rcnn import matching, rpn
+from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
+from iodpipe.detectors.faster_rcnn.model import FasterRCNN
+from iodpipe.detectors.faster_rcnn.roi_align import roi_align
 from iodpipe.detectors.losses import softened_cross_entropy
-from iodpipe.detectors.matching import Padded, match, sample
-from iodpipe.detectors.roi_align import roi_align
 from tests.detectors import stock
 
 EVERY = 10**6  # So large a sample that none is left to chance.

@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from iodpipe.config.detectors import DETECTORS
-from iodpipe.detectors.assigners import Grid
 from iodpipe.detectors.detector import Detector, Targets
-from iodpipe.detectors.gfl import BINS, GFL, dense_loss
+from iodpipe.detectors.gfl.assigners import Grid
+from iodpipe.detectors.gfl.model import BINS, GFL, dense_loss
 from iodpipe.errors import UserError
 from tests.detectors import stock
 from tests.samples import tiny_recipe
@@ -35,6 +35,7 @@ def test_equation_5_by_hand(q):
     targets = stock.real_targets(torch.tensor([[0.0, 8, 32, 24]]), torch.tensor([0]), torch.tensor([0]))
     targets = targets._replace(quality=torch.tensor([q]))
     losses = dense_loss(torch.full((1, 1, 1), math.log(3)), side_logits, grid, targets, "dynamic")
+    losses = {name: term.total / term.count.clamp(min=1) for name, term in losses.items()}
 
     target = q * 0.5
     entropy = -(target * math.log(0.75) + (1 - target) * math.log(0.25))
@@ -53,7 +54,7 @@ def test_loss_and_decoding_never_read_a_value_on_the_host(assigner):
     grid = Grid(grid.points.to("meta"), grid.strides.to("meta"), grid.per_level, grid.valid.to("meta"))
     targets = Targets(*(column.to("meta") for column in targets))
     losses = dense_loss(logits.to("meta"), side_logits.to("meta"), grid, targets, assigner)
-    assert [(loss.shape, loss.is_meta) for loss in losses.values()] == [((), True)] * 3
+    assert [(part.shape, part.is_meta) for term in losses.values() for part in term] == [((), True)] * 6
 
 
 def test_growing_the_head_leaves_the_old_outputs_unchanged():

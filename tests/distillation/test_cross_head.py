@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from iodpipe.data import images
 from iodpipe.data.split import split_step
-from iodpipe.detectors.matching import Padded
+from iodpipe.detectors.faster_rcnn.matching import Padded
 from iodpipe.distillation import cache, student
 from iodpipe.distillation.cross_head import combine, cross_head_loss
 from iodpipe.distillation.student import DistilledStudent
@@ -43,7 +43,7 @@ def test_every_target_sums_to_1_even_for_certain_teachers(seed, sharpness):
 def test_the_loss_by_hand():
     targets = torch.tensor([[0.5, 0.5], [0.9, 0.1], [0.9, 0.1]]).log()
     predictions = torch.tensor([[0.25, 0.75], [0.9, 0.1], [0.1, 0.9]]).log()
-    loss = cross_head_loss(targets, predictions, torch.tensor([True, True, False]))
+    loss = torch.div(*cross_head_loss(targets, predictions, torch.tensor([True, True, False])))
     assert loss.item() == pytest.approx((0.5 * log(2) + 0.5 * log(2 / 3) + 0) / 2)
 
 
@@ -119,15 +119,13 @@ def test_cached_and_live_teachers_give_the_same_loss_on_plain_and_mirrored_image
 
     recipe = own.recipe.overridden({"epochs": 2})
     batches = Batches(split_step(data, ["star"], 1, "all")[1], ["a", "b", "star"], recipe, seed=0)
-    batches.regions = cache.CachedRegions(tmp_path, batches.paths)
+    batches.regions = cache.CachedRegions([tmp_path], batches.paths)
     assert set(np.concatenate([batches.arrange(epoch)[1] for epoch in (0, 1)])) == {False, True}
     learner = DistilledStudent(own, Teachers(old, intermediate), 1)
     for iteration in range(len(batches)):
         batch = batches[iteration]
-        cached, live = (
-            learner.loss(**one)["loss_distill"].item() for one in (batch, batch | {"regions": None})
-        )
+        cached, live = (learner.loss(*one)["loss_distill"].item() for one in (batch, batch[:3]))
         assert cached == pytest.approx(live, rel=2e-3)
         assert live > 0.01
     with pytest.raises(UserError, match="no teacher targets for other"):
-        cache.CachedRegions(tmp_path, ["other.jpg"])
+        cache.CachedRegions([tmp_path], ["other.jpg"])

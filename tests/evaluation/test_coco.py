@@ -28,7 +28,7 @@ def means(scores):
 
 def test_cvat_equals_pycocotools(real_data):
     files = real_data / "cvat/coco/annotations/instances_default.json", real_data / "cvat/detections.json"
-    ours = means(score_files(*files))
+    ours = means(score_files(files[:1], files[1]))
     assert ours == pytest.approx(pycocotools(*files), abs=1e-6)
     assert ours["AP"] == pytest.approx(34.6958, abs=1e-4)
 
@@ -52,7 +52,7 @@ def test_every_scope_of_coco_with_crowds_equals_pycocotools(real_data, tmp_path,
     (file := tmp_path / "results.json").write_text(json.dumps(results))
 
     names = [kind["name"] for kind in content["categories"]]
-    scoped = by_scope(score_files(truth, file), [names[:40], names[40:]])
+    scoped = by_scope(score_files([truth], file), [names[:40], names[40:]])
     for scope, members in {"all": names, "old": names[:40], "new": names[40:], "person": ["person"]}.items():
         assert means(scoped.filter(scope=scope)) == pytest.approx(pycocotools(truth, file, members), abs=1e-6)
 
@@ -63,7 +63,7 @@ def test_a_true_box_that_crosses_the_border_counts_as_stated(tmp_path):
     content = {"images": [image], "categories": [{"id": 1, "name": "cat"}], "annotations": [box]}
     (truth := tmp_path / "truth.json").write_text(json.dumps(content))
     (found := tmp_path / "found.json").write_text(json.dumps([box | {"score": 0.5}]))
-    assert means(score_files(truth, found))["AP"] == pytest.approx(100)
+    assert means(score_files([truth], found))["AP"] == pytest.approx(100)
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def perfect(tmp_path):
 
     def score(change):
         change(read(source).boxes.to_pandas()).to_parquet(file := tmp_path / "found.parquet")
-        return score_files(source, file)
+        return score_files([source], file)
 
     return score
 

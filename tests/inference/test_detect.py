@@ -4,7 +4,7 @@ from polars.testing import assert_frame_equal
 
 from iodpipe.config.methods import Views
 from iodpipe.data import images, tables
-from iodpipe.detectors import folder
+from iodpipe.detectors.card import CARD, WEIGHTS
 from iodpipe.errors import UserError
 from iodpipe.inference.detect import detect
 from tests.detectors import stock
@@ -32,7 +32,7 @@ def test_no_images_give_an_empty_table_that_still_names_its_classes(model):
     assert (table.rows.schema, table.rows.height, table.classes) == (tables.CANDIDATES, 0, ["a", "b", "c"])
 
 
-@pytest.mark.parametrize("file", [folder.CARD, folder.WEIGHTS])
+@pytest.mark.parametrize("file", [CARD, WEIGHTS])
 def test_a_damaged_model_is_named(model, file):
     (model / file).write_bytes((model / file).read_bytes()[:100])
     with pytest.raises(UserError, match="is damaged"):

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from iodpipe.plan.job import digest
-from iodpipe.plan.workflow import Workflow
+from iodpipe.digests import digest
+from iodpipe.plan.project import Project
 
 
 def test_digests_stay_as_released(here):
@@ -10,11 +10,11 @@ def test_digests_stay_as_released(here):
     found = {
         method: digest(
             sorted(
-                Workflow(
+                Project(
                     {"data": data, "steps": "2+2x2", "methods": method, "detector": detector}, Path("x")
                 ).jobs
             )
         )
         for detector, method in [("gfl", "psedet"), ("faster_rcnn", "fachd")]
     }
-    assert found == {"psedet": "0044770edf065c49", "fachd": "49069652288c3b16"}
+    assert found == {"psedet": "d9e0683cfe4c26c4", "fachd": "0cf173bfae9bc73c"}

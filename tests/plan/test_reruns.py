@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from iodpipe.plan import job
-from iodpipe.plan.workflow import Workflow
+from iodpipe.plan.project import Project
 from tests.samples import edit_json, make_scenes, move_a_box
 
 CONFIG = {
@@ -27,7 +27,7 @@ def data(here):
 
 
 def plan(**changes):
-    return Workflow(CONFIG | changes, Path("my.yaml")).jobs
+    return Project(CONFIG | changes, Path("my.yaml")).jobs
 
 
 def titles(jobs, stage, without=()):
@@ -67,6 +67,7 @@ def test_alpha_reruns_only_students_and_what_follows():
         "pool",
         "fit-thresholds",
         "predict",
+        "gather",
         "evaluate",
     }
 
@@ -95,7 +96,7 @@ def test_under_all_a_model_labels_the_images_in_one_job():
 
 
 def test_sharding_changes_only_the_shards():
-    assert stages(plan(shard_size=7), plan()) == {"label": 3 * 3}
+    assert stages(plan(shard_size=7), plan()) == {"label": 3 * 3, "predict": 6 * 2}
 
 
 def test_a_training_box_reruns_the_steps_that_can_see_it():
@@ -166,7 +167,7 @@ def test_an_intermediate_model_waits_for_no_other_model_unless_it_starts_from_on
     ],
 )
 def test_a_setting_of_fachd_reruns_only_its_own_stage_and_what_follows(change, expected):
-    assert stages(fachd(**change), fachd()) == dict.fromkeys([*expected, "predict", "evaluate"], 1)
+    assert stages(fachd(**change), fachd()) == dict.fromkeys([*expected, "predict", "gather", "evaluate"], 1)
 
 
 def test_only_split_stands_between_the_annotations_and_a_model():

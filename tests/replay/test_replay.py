@@ -9,10 +9,11 @@ from torch.testing import assert_close
 from iodpipe.config.methods import Replay
 from iodpipe.data.split import split_step
 from iodpipe.detectors import folder
+from iodpipe.detectors.card import PROTOTYPES, WEIGHTS
 from iodpipe.errors import UserError
 from iodpipe.replay.drift import compensate, compensated, drift
 from iodpipe.replay.features import extract, of_boxes
-from iodpipe.replay.prototypes import BACKGROUND, FILE, Prototypes, of_class
+from iodpipe.replay.prototypes import BACKGROUND, Prototypes, of_class
 from iodpipe.replay.retrain import replay, replay_loss
 from tests.detectors import stock
 from tests.samples import make_scenes, read
@@ -71,13 +72,13 @@ def lineage(tmp_path):
 
 def test_a_global_prototype_is_the_mean_feature_of_its_real_boxes(lineage):
     model, labels = lineage
-    stored = Prototypes.read(model / FILE, ["arch", "ball"], "fc")
+    stored = Prototypes.read(model / PROTOTYPES, ["arch", "ball"], "fc")
     assert set(stored.classes.tolist()) == {0, 1}
     for index, name in enumerate(["arch", "ball"]):
         features = of_boxes(folder.load(model)[1], labels.filter(class_name=name), "fc")
         assert_close(stored.vectors[stored.classes == index][0], features.mean(0), atol=1e-4, rtol=1e-4)
     with pytest.raises(UserError, match="other classes"):
-        Prototypes.read(model / FILE, ["ball", "arch"], "fc")
+        Prototypes.read(model / PROTOTYPES, ["ball", "arch"], "fc")
 
 
 def test_a_shift_between_two_models_is_recovered_and_retraining_changes_the_classifier_alone(
@@ -93,17 +94,17 @@ def test_a_shift_between_two_models_is_recovered_and_retraining_changes_the_clas
     model = stock.saved(tmp_path / "student", student, [["arch", "ball"], ["star"]])
 
     moved, classes = compensate(previous, model, labels, AT_FC)
-    for change in moved.vectors - Prototypes.read(previous / FILE, classes, "fc").vectors:
+    for change in moved.vectors - Prototypes.read(previous / PROTOTYPES, classes, "fc").vectors:
         assert_close(change, shift, atol=1e-3, rtol=0)
 
     moved.write(tmp_path / "old", classes, "fc")
     extract(model, labels, AT_FC)[0].write(tmp_path / "new", classes, "fc")
     (out := tmp_path / "final").mkdir()
     replay(model, tmp_path / "new", tmp_path / "old", Replay(layer="fc", lr=1e-6), out)
-    before, after = (load_file(at / folder.WEIGHTS) for at in (model, out))
+    before, after = (load_file(at / WEIGHTS) for at in (model, out))
     changed = {key for key in before if not before[key].equal(after[key])}
     assert changed == {"roi_head.bbox_head.fc_cls.weight", "roi_head.bbox_head.fc_cls.bias"}
-    assert set(Prototypes.read(out / FILE, classes, "fc").classes.tolist()) == {0, 1, 2}
+    assert set(Prototypes.read(out / PROTOTYPES, classes, "fc").classes.tolist()) == {0, 1, 2}
 
 
 def test_prototypes_of_roi_features_pass_through_the_head_before_retraining(lineage, tmp_path):

@@ -27,13 +27,13 @@ def batches(tmp_path):
 def test_class_and_quality_follow_their_box_through_resizing_mirroring_and_batching(batches):
     mirrored = []
     for iteration in range(len(batches)):
-        batch = batches[iteration]
-        for box, kind, quality, *_, image in zip(*batch["targets"], strict=True):
+        pixels, sizes, targets = batches[iteration]
+        for box, kind, quality, *_, image in zip(*targets, strict=True):
             x1, y1, x2, y2 = box.round().int()
-            inside = batch["pixels"][image, y1 + 1 : y2 - 1, x1 + 1 : x2 - 1].reshape(-1, 3).unique(dim=0)
+            inside = pixels[image, y1 + 1 : y2 - 1, x1 + 1 : x2 - 1].reshape(-1, 3).unique(dim=0)
             assert inside.tolist() == [[100 * kind, round(255 * quality.item()), 255]]
             if kind == 0:
-                mirrored.append(x1 > batch["sizes"][image, 0] / 2)
+                mirrored.append(x1 > sizes[image, 0] / 2)
     assert len(mirrored) == 30
     assert 0.25 < np.mean(mirrored) < 0.75
 

@@ -3,15 +3,17 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from iodpipe.config.execution import Execution
 from iodpipe.config.training import Training
 from iodpipe.data import tables
 from iodpipe.data.split import split_step
 from iodpipe.detectors import folder, resnet
+from iodpipe.detectors.card import WEIGHTS
 from iodpipe.errors import UserError
 from iodpipe.training.train import Start, train
-from tests.samples import TINY, TINY_RCNN, make_scenes, read
+from tests.samples import TINIES, TINY, make_scenes, read
 
-MODELS = [{}, {"detector": "faster_rcnn", "base": TINY_RCNN}]
+MODELS = [{"detector": name, "base": tiny} for name, tiny in TINIES.items()]
 
 
 @pytest.fixture
@@ -44,7 +46,7 @@ def fit(tmp_path):
 
 
 def weights(model):
-    return load_file(model / folder.WEIGHTS)
+    return load_file(model / WEIGHTS)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -52,7 +54,7 @@ def test_a_seed_decides_the_weights(fit, model):
     if torch.cuda.is_available():
         pytest.skip("CUDA's backward pass isn't deterministic")
     first, again, other = (
-        fit(name, seed=seed, **model) / folder.WEIGHTS for name, seed in [("a", 0), ("b", 0), ("c", 1)]
+        fit(name, seed=seed, **model) / WEIGHTS for name, seed in [("a", 0), ("b", 0), ("c", 1)]
     )
     assert first.read_bytes() == again.read_bytes() != other.read_bytes()
 
@@ -104,17 +106,46 @@ def test_imagenet_weights_are_loaded_and_the_first_stage_and_norms_stay_frozen(f
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("detector", ["gfl", "faster_rcnn"])
-def test_the_paper_recipe_trains_at_its_real_size(fit, detector):
-    model = fit(
-        "model",
-        ["star"],
+@pytest.mark.parametrize("detector", list(TINIES))
+def test_the_paper_recipe_trains_at_its_real_size(real_data, tmp_path, detector):
+    """Three iterations, each of two passes."""
+    data = read(real_data / "coco-50/annotations/instances_train2017.json")
+    labels = split_step(data, data.classes, 0, "all")[1]
+    labels = labels.filter(pl.col("image").rank("dense") <= 6)
+    tables.write(tmp_path / "labels.parquet", labels, data.classes)
+    settings = Training(
         detector=detector,
         recipe="paper",
-        base={},
-        epochs=1,
-        batch_size=2,
-        weights="timm/resnet50.tv_in1k",
+        train={"epochs": 1, "batch_size": 2, "weights": "timm/resnet50.tv_in1k"},
     )
-    assert weights(model)["neck.lateral_convs.2.conv.weight"].shape[0] == 256
-    assert 0 < pl.read_parquet(model / "history.parquet")["loss"][-1] < 10
+    train(tmp_path / "labels.parquet", tmp_path, settings, 0, Start(), execution=Execution(images_per_pass=1))
+    assert weights(tmp_path)["backbone.layer4.2.conv3.weight"].shape[0] == 2048
+    ((iterations, loss),) = pl.read_parquet(tmp_path / "history.parquet").select("iteration", "loss").rows()
+    assert iterations == 3
+    assert 0 < loss < 100
+
+
+@pytest.mark.parametrize(
+    ("detector", "size", "batch", "optimizer", "lr", "warmup", "epochs", "drops", "backbone"),
+    [
+        ("gfl", (1333, 800), 16, "SGD", 0.01, 500, 12, (8, 11), 1),
+        ("deformable_detr", (1333, 800), 32, "AdamW", 2e-4, 0, 50, (40,), 0.1),
+        ("faster_rcnn", (1000, 600), 8, "SGD", 0.02, 500, 3 * 12, (3 * 7, 3 * 10), 0.01),
+    ],
+)
+def test_the_paper_recipes_have_the_published_schedules(
+    detector, size, batch, optimizer, lr, warmup, epochs, drops, backbone
+):
+    own = Training(detector=detector, recipe="paper").train
+    assert ((own.image_size, own.short_side), own.batch_size, own.optimizer, own.lr) == (
+        size,
+        batch,
+        optimizer,
+        lr,
+    )
+    assert (own.warmup, own.epochs, own.drop_after, own.backbone_lr_scale) == (
+        warmup,
+        epochs,
+        drops,
+        backbone,
+    )

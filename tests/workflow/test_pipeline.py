@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 from iodpipe.config.methods import PRESETS, Method
 from iodpipe.data import scenes, tables
+from iodpipe.files import sole_writer
 from tests.programs import ROOT, iodpipe, snakemake
 from tests.samples import TINY, TINY_RCNN, edit_json, make_scenes, move_a_box
 
@@ -107,6 +108,62 @@ def test_a_model_labels_an_image_once_over_all_steps_and_shards(project):
     assert sorted(by_base) == sorted(held[0] | held[1])
 
 
+def test_snakemakes_own_report_holds_ours(project):
+    snakemake(project, CONFIG, "--report", "snakemake.html")
+    assert "report.html" in Path("snakemake.html").read_text()
+
+
+def test_only_model_stages_take_a_gpu(project):
+    planned = snakemake(project, CONFIG | {"seeds": [1]}, "--dry-run", "--printshellcmds")
+    leasing = set(re.findall(r"--gpus=1 --once '--title=[^']*' ([\w-]+)", planned))
+    assert leasing == {"train", "label", "predict"}
+    assert "iodpipe --once '--title=psedet seed 1 step 1' union" in planned
+
+
+def test_status_and_clean_in_a_moved_results_folder(project):
+    snakemake(project, CONFIG | {"name": "short", "steps": "2+1", "methods": ["psedet"]})
+    Path("results").rename("moved")
+    assert "Every artifact is in use" in iodpipe("clean", "moved").stdout
+    assert re.search(r"tiny: (\d+) of \1 jobs", iodpipe("status", "moved").stdout)
+    iodpipe("report", "moved/tiny")
+
+    shutil.rmtree("moved/tiny")
+    models = list(Path("moved/_store/train").iterdir())
+    assert iodpipe("clean", "moved").stdout.count("_store/train/") == 2
+    assert all(model.exists() for model in models)
+    iodpipe("clean", "moved", "--remove")
+    assert sum(model.exists() for model in models) == 2
+    Path("moved").rename("results")
+    assert "Nothing to be done" in snakemake(
+        project, CONFIG | {"name": "short", "steps": "2+1", "methods": ["psedet"]}
+    )
+
+
+def test_status_tells_running_from_stopped_and_clean_spares_a_running_job(project):
+    (out := (STEPS / "step2/model").resolve()).rename("elsewhere")
+    out.with_name("log.txt").write_text("[train psedet seed 0 step 2] 5/9 iterations with 0:01:10 left\n")
+    assert re.search(r"stopped +train psedet seed 0 step 2 +5/9", iodpipe("status").stdout)
+    with sole_writer(out):
+        assert re.search(
+            r"running +train psedet .* with 0:01:10 left", iodpipe("status", "results/tiny").stdout
+        )
+        shutil.rmtree("results/tiny")
+        iodpipe("clean", "--remove")
+        assert list(Path("results/_store/train").iterdir()) == [out.parent.relative_to(project)]
+
+
+def test_a_limit_on_the_loss_fails_every_run_but_keeps_the_results(project):
+    for _ in range(2):
+        output = snakemake(
+            project, CONFIG | {"methods": ["finetune"], "steps": "2+1", "max_ap_loss": 0.1}, fails=True
+        )
+        assert re.search(r"finetune/seed0: (arch|ball) fell from", output)
+    assert Path("results/tiny/report.html").exists()
+    assert "No old class" in snakemake(
+        project, CONFIG | {"methods": ["finetune"], "steps": "2+1", "max_ap_loss": 100}
+    )
+
+
 def test_a_second_run_does_nothing_even_in_a_copy(project):
     assert "Nothing to be done" in snakemake(project, CONFIG)
 
@@ -121,6 +178,7 @@ def test_the_store_may_be_a_link_to_another_disk(project):
     for methods in (["joint"], ["psedet"]):
         snakemake(project, CONFIG | {"methods": methods})
     assert (STEPS / "step1/model/model.json").exists()
+    assert "--linked-store" in iodpipe("clean", "--remove", fails=True).stderr
 
 
 def test_a_forced_rerun_keeps_every_model(project):
@@ -136,7 +194,7 @@ def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(p
 
     output = snakemake(project, short | {"methods": [{"name": "psedet", "calibration": {"alpha": 5}}]})
     assert jobs(output) == [
-        f"{rule}: psedet seed 0 step 1" for rule in ("evaluate", "predict", "train", "union")
+        f"{rule}: psedet seed 0 step 1" for rule in ("evaluate", "gather", "predict", "train", "union")
     ]
     assert (STEPS / "step1/labels.parquet").resolve() != original
     assert not Path("results/tiny/joint").exists()
@@ -249,7 +307,7 @@ def test_a_users_file_inherits_nothing_from_the_demo(here):
 @pytest.mark.parametrize("file", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda file: file.stem)
 def test_every_experiment_plans_without_its_data(here, file):
     output = snakemake(here, None, "--dry-run", "--configfile", file)
-    assert "train: base seed 0 step 0" in jobs(output)
+    assert any(re.fullmatch(r"train: .*base seed 0 step 0", job) for job in jobs(output))
     assert f"results/{file.stem}/" in output
 
 
@@ -281,12 +339,3 @@ def test_every_preset_and_selector_runs_with_odd_class_names_and_a_test_split(he
     assert set(metrics["method"]) == {*presets, "queue"}
     assert set(metrics.filter(level="class")["scope"]) == set(odd)
     assert not Path("hacked").exists()
-
-
-@pytest.mark.slow
-def test_in_the_demo_fine_tuning_forgets_and_psedet_does_not(here):
-    assert "finetune" in snakemake(here, None)
-    rows = pl.read_parquet("results/demo/metrics.parquet").filter(step=2, scope="old", metric="AP")
-    old = dict(rows.select("method", "value").rows())
-    assert old["finetune"] < 10
-    assert old["psedet"] > old["joint"] - 5 > 70

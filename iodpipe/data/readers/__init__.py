@@ -36,4 +36,6 @@ def _by_format(source: Path) -> Listing:
             f"{source} doesn't start with an image's path, as a YOLO list does, and there is no "
             f"{voc.annotations_for(source)}, as a VOC split list needs."
         )
+    if source.suffix.lower() in (".yaml", ".yml"):
+        raise UserError(f"{source} lists several splits. Give one's folder of images, such as train/images.")
     raise UserError(f"{source} is in no known format. {SOURCES}")

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 
 import yaml
@@ -12,10 +13,24 @@ from iodpipe.errors import UserError
 from iodpipe.files import read_lines, read_text
 
 NAME_FILES = ["data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names"]
+_LABEL = re.compile(rb"(\xef\xbb\xbf)?\s*\d+([ \t]+[-\d.e]+){4}")
 
 
 def read_folder(folder: Path) -> Listing:
     listing = _read(folder, images.in_folder(folder))
+    known = set(listing.files)
+    label_folders = {file.parent for image in listing.images for file in _label_files(Path(image))}
+    others = (
+        file
+        for place in sorted(filter(Path.is_dir, label_folders))
+        for file in sorted(place.glob("*.[tT][xX][tT]"))
+    )
+    if orphans := [str(file) for file in others if file not in known and _LABEL.match(file.read_bytes())]:
+        heading = (
+            f"{len(orphans)} label file(s) have boxes, but no image. Restore the images, or remove these:"
+        )
+        raise UserError("\n  ".join([heading, *orphans]))
+    listing.files += sorted(label_folders)
     listing.files += [Path(path) for path, _, _ in os.walk(folder)]
     return listing
 
@@ -45,7 +60,10 @@ def _label_files(image: Path) -> list[Path]:
 
 
 def _read(source: Path, found: list[Path]) -> Listing:
-    places = {image: _label_files(image) for image in found}
+    places = {
+        image: [file.with_suffix(suffix) for file in _label_files(image) for suffix in (".txt", ".TXT")]
+        for image in found
+    }
     files = {image: next(filter(Path.is_file, options), None) for image, options in places.items()}
     if not any(files.values()):
         lack = f"no YOLO label file, such as {places[found[0]][0]}" if found else "no image"
@@ -68,6 +86,18 @@ def _names_file(source: Path, image: Path) -> Path:
     for file in (folder / name for folder in folders for name in NAME_FILES):
         if file.is_file():
             return file
+    for folder in folders:  # Ultralytics names the file after the data set.
+        named = [
+            file
+            for file in sorted(folder.glob("*.y*ml"))
+            if re.search(r"^names\s*:", read_text(file), re.MULTILINE)
+        ]
+        if len(named) > 1:
+            raise UserError(
+                f"{source}: both {named[0]} and {named[1]} name classes. Rename the right one data.yaml."
+            )
+        if named:
+            return named[0]
     raise UserError(
         f"{source}: YOLO labels need their class names. Put one of {', '.join(NAME_FILES)} "
         "beside the labels, or at most two folders above the images."

@@ -1,0 +1,12 @@
+# PseDet's Table 1: one step on COCO.
+name: psedet-table-1
+data_root: data
+data:
+  train: {dataset: coco2017, split: train}
+  val: {dataset: coco2017, split: val}
+classes: {shuffle: 123}
+images: all
+recipe: paper
+detector: [gfl, deformable_detr]
+steps: [40+40, 70+10]
+methods: [{name: psedet, selector: {queue: 100}}, joint]

@@ -1,0 +1,117 @@
+"""Where a config says that its data and its first model are."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from iodpipe.config.settings import Settings
+from iodpipe.data.public import PUBLIC
+from iodpipe.errors import suggestion
+
+SPLITS = ("train", "val", "test")
+
+
+class Scenes(Settings):
+    """Generated images of shapes."""
+
+    scenes: PositiveInt
+    size: Annotated[int, Field(ge=64, le=4096)] = 128
+    seed: NonNegativeInt = 0
+
+
+class Public(Settings):
+    """A split of a data set that can be downloaded."""
+
+    dataset: str
+    split: str
+
+    @model_validator(mode="after")
+    def _exists(self) -> Self:
+        if self.dataset not in PUBLIC:
+            raise ValueError(f"there is no data set '{self.dataset}'. {suggestion(self.dataset, PUBLIC)}")
+        if self.split not in (splits := PUBLIC[self.dataset].splits):
+            raise ValueError(f"{self.dataset} has no split '{self.split}'. {suggestion(self.split, splits)}")
+        return self
+
+
+Source = Path | Scenes | Public
+
+
+def _one_path(given: Any) -> Path:
+    if isinstance(given, str | Path) and str(given).strip():
+        return Path(given).expanduser()
+    raise ValueError(f"{given!r} must be one path.")
+
+
+UserPath = Annotated[Path, BeforeValidator(_one_path)]
+
+
+class _Splits(Settings):
+    @field_validator(*SPLITS, mode="before", check_fields=False)
+    @classmethod
+    def _source(cls, given: Any, info: ValidationInfo) -> Source | None:
+        split = str(info.field_name)
+        if isinstance(given, dict):
+            if given.keys() & Public.model_fields:
+                return Public.model_validate(given)
+            return Scenes.model_validate({"seed": SPLITS.index(split), **given})
+        return None if given is None and not cls.model_fields[split].is_required() else _one_path(given)
+
+    def sources(self, root: Path) -> dict[str, Source]:
+        """By split. A copy of a public data set under `root` is used in place of a download."""
+        found = {split: at for split, at in self if split in SPLITS and at is not None}
+        for split, at in found.items():
+            if isinstance(at, Path):
+                found[split] = root / at
+            elif isinstance(at, Public):
+                copy = root / PUBLIC[at.dataset].folder / PUBLIC[at.dataset].splits[at.split].source
+                found[split] = copy if copy.exists() else at
+        return found
+
+
+class Data(_Splits):
+    train: Source
+    val: Source | None = None
+    test: Source | None = None
+
+
+class Batch(Data):
+    """One step's own data."""
+
+    complete: bool = False
+    """Whether every object of every old class has a box too, as after a review."""
+
+
+class Start(_Splits):
+    """A model that exists, and whatever is left of its data."""
+
+    model: UserPath | None = None
+    config: UserPath | None = None
+    checkpoint: UserPath | None = None
+    classes: list[str] | None = None
+    train: Source | None = None
+    val: Source | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_folder(cls, given: Any) -> Any:
+        return {"model": given} if isinstance(given, str | Path) else given
+
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        if not (
+            self.config and self.checkpoint
+            if not self.model
+            else not (self.config or self.checkpoint or self.classes)
+        ):
+            raise ValueError("give a model folder, or {config: my.py, checkpoint: my.pth} from mmdet.")
+        return self

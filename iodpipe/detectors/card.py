@@ -1,0 +1,58 @@
+"""A model folder's file names, and its `model.json`, which can be read without torch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import SerializeAsAny, ValidationInfo, field_validator
+
+from iodpipe.config.detectors import DetectorName
+from iodpipe.config.recipes import Recipe
+from iodpipe.config.settings import Settings
+from iodpipe.config.training import kind_of
+from iodpipe.errors import UserError
+from iodpipe.files import read_text
+from iodpipe.formats import require_known_format
+
+CARD, WEIGHTS, HISTORY = "model.json", "weights.safetensors", "history.parquet"
+PROTOTYPES = "prototypes.safetensors"
+
+
+class Card(Settings):
+    detector: DetectorName
+    groups: list[list[str]]
+    """The classes that each step added."""
+    recipe: SerializeAsAny[Recipe]
+    assigner: str
+    seed: int
+    provenance: dict[str, Any]
+
+    @field_validator("recipe", mode="before")
+    @classmethod
+    def _of_this_detector(cls, given: Any, info: ValidationInfo) -> Recipe:
+        return type(kind_of(info).recipes["small"]).model_validate(given)
+
+    @staticmethod
+    def read(folder: Path) -> "Card":
+        if not (folder / CARD).is_file():
+            raise UserError(
+                f"{folder} is not a model folder: it has no {CARD}. Give one such as …/step1/model."
+            )
+        try:
+            content = json.loads(read_text(folder / CARD))
+            require_known_format(folder / CARD, content["provenance"])
+        except (json.JSONDecodeError, KeyError, TypeError) as error:
+            raise damaged(folder, error) from None
+        return Card.parse(content, str(folder / CARD))
+
+    @property
+    def classes(self) -> list[str]:
+        return [name for group in self.groups for name in group]
+
+    @property
+    def step(self) -> int:
+        return len(self.groups) - 1
+
+
+def damaged(folder: Path, error: Exception) -> UserError:
+    return UserError(f"The model in {folder} is damaged ({error}). Copy or train it again.")

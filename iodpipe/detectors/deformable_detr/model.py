@@ -1,0 +1,129 @@
+"""mmdet's Deformable DETR, with our attention and loss. Only the transformer's wide layers run in bf16."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from mmdet.registry import MODELS
+from mmengine import ConfigDict
+from torch import Tensor
+
+from iodpipe.detectors import resnet
+from iodpipe.detectors.deformable_detr import DeformableDETRRecipe
+from iodpipe.detectors.deformable_detr.attention import attend
+from iodpipe.detectors.deformable_detr.set_loss import corners, set_loss
+from iodpipe.detectors.detector import Detections, Detector, Mean, Targets
+from iodpipe.detectors.pyramids import best_of
+
+LEVELS = 4
+BEST_PER_IMAGE = 500  # Pairs of query and class.
+
+
+@MODELS.register_module("iodpipe_deformable_detr")
+class DeformableDETR(Detector):
+    recipe: DeformableDETRRecipe
+    nms_iou = 1.0  # Matching one to one leaves nothing to suppress.
+    slow_weights = ("sampling_offsets", "reference_points")
+
+    def __init__(self, recipe: DeformableDETRRecipe, num_classes: int, assigner: str) -> None:
+        super().__init__(recipe, num_classes, assigner)
+        self.class_outputs = tuple(key for key in self.model.state_dict() if ".cls_branches." in key)
+        for layer in (*self.model.encoder.layers, *self.model.decoder.layers):
+            attention = getattr(layer, "cross_attn", layer.self_attn)
+            attention.forward = self._attend_with(attention)
+            layer.ffn.forward = self._in_bf16(layer.ffn.forward)
+
+    def mmdet_config(self, num_classes: int) -> dict[str, Any]:
+        recipe, width = self.recipe, self.recipe.channels
+        attention = {"embed_dims": width, "dropout": recipe.dropout, "batch_first": True}
+        ffn = {"embed_dims": width, "feedforward_channels": recipe.ffn_channels, "ffn_drop": recipe.dropout}
+        mapper = {"kernel_size": 1, "act_cfg": None, "norm_cfg": {"type": "GN", "num_groups": 32}}
+        return {
+            "type": "DeformableDETR",
+            **resnet.mmdet_config(recipe, first_stage=1, type="ChannelMapper", num_outs=LEVELS, **mapper),
+            "num_queries": recipe.queries,
+            "with_box_refine": recipe.refine_boxes,
+            "as_two_stage": recipe.encoder_proposals,
+            "positional_encoding": {"num_feats": width // 2, "normalize": True, "offset": -0.5},
+            "encoder": {
+                "num_layers": recipe.encoder_layers,
+                "layer_cfg": {"self_attn_cfg": attention, "ffn_cfg": ffn},
+            },
+            "decoder": {
+                "num_layers": recipe.decoder_layers,
+                "post_norm_cfg": None,
+                "layer_cfg": {
+                    "self_attn_cfg": attention | {"num_heads": 8},
+                    "cross_attn_cfg": attention,
+                    "ffn_cfg": ffn,
+                },
+            },
+            "bbox_head": {
+                "type": "DeformableDETRHead",
+                "num_classes": num_classes,
+                "embed_dims": width,
+                "loss_cls": {"type": "FocalLoss", "use_sigmoid": True},
+            },
+            "test_cfg": {"max_per_img": min(100, recipe.queries * num_classes)},
+        }
+
+    @staticmethod
+    def recipe_of(stock: ConfigDict) -> dict[str, Any]:
+        ffn = stock.decoder.layer_cfg.ffn_cfg
+        return {
+            "encoder_layers": stock.encoder.num_layers,
+            "decoder_layers": stock.decoder.num_layers,
+            "ffn_channels": ffn.feedforward_channels,
+            "dropout": ffn.get("ffn_drop", 0),
+            "queries": stock.num_queries,
+            "refine_boxes": stock.get("with_box_refine", False),
+            "encoder_proposals": stock.get("as_two_stage", False),
+        }
+
+    def grown(self, key: str, old: Tensor, fresh: Tensor) -> Tensor:
+        """A new class starts from N(0, 0.01), with the fresh bias for a score of 0.01."""
+        return super().grown(key, old, fresh if key.endswith("bias") else 0.01 * torch.randn_like(fresh))
+
+    def terms(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Mean]:
+        logits, boxes, encoder = self.outputs(pixels, sizes)
+        terms = set_loss(logits, boxes, sizes, targets, self.recipe.iou_target)
+        if self.recipe.encoder_proposals:
+            # The encoder's first class stands for any object.
+            objects = targets._replace(classes=torch.zeros_like(targets.classes))
+            proposed = (encoder[f"enc_outputs_{part}"][None] for part in ("class", "coord"))
+            own = set_loss(next(proposed), next(proposed), sizes, objects, self.recipe.iou_target)
+            terms |= {f"enc_{name}": term for name, term in own.items()}
+        return terms
+
+    def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
+        logits, boxes, _ = self.outputs(pixels, sizes)
+        classes, scores = logits.shape[-1], logits[-1].flatten(1).sigmoid()
+        scores, pairs = best_of(scores, BEST_PER_IMAGE)
+        best = boxes[-1].take_along_dim(pairs[..., None] // classes, dim=1)
+        return Detections(corners(best, sizes[:, None]), scores, pairs % classes)
+
+    def outputs(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """Each decoder layer's logits [L, B, Q, classes] and boxes [L, B, Q, 4], and the encoder's."""
+        model, pyramid = self.model, [level.float() for level in self.pyramid(pixels, sizes)]
+        shapes = {"spatial_shapes": [level.shape[2:] for level in pyramid]}
+        if self.recipe.encoder_proposals:  # A small view may have fewer points than there are queries.
+            model.num_queries = min(self.recipe.queries, sum(level[0, 0].numel() for level in pyramid))
+        images = [
+            SimpleNamespace(batch_input_shape=pixels.shape[1:3], img_shape=size[::-1])
+            for size in sizes.tolist()
+        ]
+        for_encoder, for_decoder = model.pre_transformer(pyramid, images)
+        queries, encoder = model.pre_decoder(**model.forward_encoder(**for_encoder | shapes))
+        logits, boxes = model.bbox_head(**model.forward_decoder(**for_decoder | queries | shapes))
+        return logits, boxes, encoder
+
+    def _attend_with(self, layer: torch.nn.Module) -> Callable[..., Tensor]:
+        return lambda **inputs: attend(layer, self.bf16, **inputs)
+
+    def _in_bf16(self, forward: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        def run(features: Tensor) -> Tensor:
+            with self.autocast(features):
+                return forward(features)
+
+        return run

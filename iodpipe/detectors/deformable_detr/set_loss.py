@@ -1,0 +1,68 @@
+"""Hungarian matching and DETR's loss, for all layers and images at once.
+
+Boxes here are centre, width and height, in fractions of the image. There are L layers of Q queries.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+from torchvision.ops import box_convert
+
+from iodpipe.detectors.boxes import giou, iou
+from iodpipe.detectors.detector import Mean, Targets
+from iodpipe.detectors.losses import FOCAL_ALPHA, focal_cost, quality_focal_loss
+
+CLASS_WEIGHT, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0
+
+
+def corners(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """In the pixels of images of (width, height)."""
+    return box_convert(boxes, "cxcywh", "xyxy") * torch.cat([sizes, sizes], dim=-1)
+
+
+def set_loss(
+    logits: Tensor, boxes: Tensor, sizes: Tensor, targets: Targets, iou_target: bool
+) -> dict[str, Mean]:
+    """Of [L, B, Q, classes] logits and [L, B, Q, 4] boxes. A matched query learns the score q × IoU."""
+    own_sizes = sizes[targets.image]
+    truth = box_convert(targets.boxes / own_sizes.tile(2), "xyxy", "cxcywh")
+    with torch.no_grad():
+        rivals = boxes[:, targets.image]
+        costs = (
+            CLASS_WEIGHT * focal_cost(logits.mT[:, targets.image, targets.classes])
+            + L1_WEIGHT * (rivals - truth[:, None]).abs().sum(-1)
+            - GIOU_WEIGHT * giou(corners(rivals, own_sizes[:, None]), targets.boxes[:, None])
+        )
+    layer, target, query = match(costs, targets.image)
+
+    image = targets.image[target]
+    predicted = boxes[layer, image, query]
+    found, wanted = corners(predicted, own_sizes[target]), targets.boxes[target]
+    quality = targets.quality[target] * (iou(found.detach(), wanted) if iou_target else 1)
+    scores = torch.zeros_like(logits).index_put_((layer, image, query, targets.classes[target]), quality)
+    # For scores of 0 and 1 this is the focal loss, and a label of no quality is exactly background.
+    balance = FOCAL_ALPHA * scores + (1 - FOCAL_ALPHA) * (1 - scores)
+    count = logits.new_full((), len(target) / len(logits))
+    return {
+        "loss_cls": Mean(CLASS_WEIGHT * (balance * quality_focal_loss(logits, scores)).sum(), count),
+        "loss_bbox": Mean(L1_WEIGHT * (predicted - truth[target]).abs().sum(), count),
+        "loss_iou": Mean(GIOU_WEIGHT * (1 - giou(found, wanted)).sum(), count),
+    }
+
+
+def match(costs: Tensor, image: Tensor) -> Tensor:
+    """The cheapest pairs of each layer and image, as rows of layer, target and query: [L, T, Q] → [3, M].
+
+    All the costs cross to the host together, and all the pairs come back together.
+    """
+    on_host = costs.nan_to_num(0, 0, 0).cpu().numpy()  # A diverging run must live until its loss is read.
+    starts = np.unique(image.cpu().numpy(), return_index=True)[1]
+    pairs = [np.empty((3, 0), np.int64)]
+    for layer, matrix in enumerate(on_host):
+        for start, stop in pairwise([*starts, len(matrix)]):
+            targets, queries = linear_sum_assignment(matrix[start:stop])
+            pairs.append(np.stack([np.full_like(targets, layer), targets + start, queries]))
+    return torch.from_numpy(np.concatenate(pairs, axis=1)).to(costs.device)

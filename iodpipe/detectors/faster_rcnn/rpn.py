@@ -1,0 +1,88 @@
+"""The region proposal network's loss and proposals."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from iodpipe.detectors.boxes import centre, clip
+from iodpipe.detectors.detector import Mean
+from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
+from iodpipe.detectors.pyramids import best_per_level, by_point, own_area
+
+POSITIVE_IOU, NEGATIVE_IOU = 0.7, 0.3
+SAMPLED_ANCHORS = 256
+NMS_IOU = 0.7
+
+
+class Proposals(NamedTuple):
+    """Best first, and padded with empty boxes."""
+
+    boxes: Tensor  # [B, P, 4]
+    present: Tensor  # [B, P]
+
+
+class Anchors:
+    """What mmdet's `RPNHead` says of each of a batch's A anchors."""
+
+    def __init__(self, head: Any, score_maps: list[Tensor], delta_maps: list[Tensor], sizes: Tensor) -> None:
+        levels = head.prior_generator.grid_priors(
+            [maps.shape[2:] for maps in score_maps], device=sizes.device
+        )
+        self.boxes = torch.cat(levels)  # [A, 4]
+        self.per_level = [len(level) for level in levels]
+        self.logits = by_point(score_maps).flatten(1)  # [B, A]
+        self.deltas = by_point(delta_maps).view(len(sizes), -1, 4)
+        self.coder, self.sizes = head.bbox_coder, sizes
+
+    def loss(self, truth: Padded) -> dict[str, Mean]:
+        """Every label teaches the RPN alike, whatever its quality or role."""
+        usable = own_area(centre(self.boxes).round(), self.sizes)
+        overlap, owner = match(self.boxes[None], truth.boxes, usable, rescue=NEGATIVE_IOU)
+        index, drawn = sample(
+            overlap >= POSITIVE_IOU, usable & (overlap < NEGATIVE_IOU), SAMPLED_ANCHORS, 0.5
+        )
+        positive = drawn & (overlap.gather(1, index) >= POSITIVE_IOU)
+        count = torch.stack([positive, drawn & ~positive]).sum(-1).clamp(min=1).sum()
+
+        entropy = F.binary_cross_entropy_with_logits(
+            self.logits.gather(1, index), positive.float(), reduction="none"
+        )
+        deltas = self.deltas.take_along_dim(index[..., None], dim=1)
+        boxes = truth.at(owner.gather(1, index)).boxes
+        return {
+            "loss_rpn_cls": Mean((entropy * drawn).sum(), count),
+            "loss_rpn_bbox": Mean(box_error(self.coder, self.boxes[index], deltas, boxes, positive), count),
+        }
+
+    @torch.no_grad()
+    def propose(self, per_level: int, count: int) -> Proposals:
+        best = best_per_level(self.logits, self.per_level, per_level)
+        boxes = decode(
+            self.coder, self.boxes[best], self.deltas.take_along_dim(best[..., None], dim=1), self.sizes
+        )
+        boxes = boxes.nan_to_num()  # A diverging run must live until its loss is read.
+        filled = (boxes[..., 2:] > boxes[..., :2]).all(-1)
+        logits = self.logits.gather(1, best).where(filled, -torch.inf)
+        levels = torch.cat(
+            [best.new_full((min(per_level, size),), at) for at, size in enumerate(self.per_level)]
+        )
+        proposals = Proposals(boxes.new_zeros(len(boxes), count, 4), filled.new_zeros(len(boxes), count))
+        for image in range(len(boxes)):
+            kept = batched_nms(boxes[image], logits[image], levels, NMS_IOU)[:count]
+            proposals.boxes[image, : len(kept)] = boxes[image, kept]
+            proposals.present[image, : len(kept)] = filled[image, kept]
+        return proposals
+
+
+def box_error(coder: Any, regions: Tensor, deltas: Tensor, boxes: Tensor, positive: Tensor) -> Tensor:
+    """The summed L1 distance of the positive regions' deltas from those that lead to their boxes."""
+    wanted = coder.encode(regions, boxes).where(positive[..., None], 0)  # Padding encodes as NaN.
+    return ((deltas - wanted).abs() * positive[..., None]).sum()
+
+
+def decode(coder: Any, regions: Tensor, deltas: Tensor, sizes: Tensor) -> Tensor:
+    """[B, K, 4] regions, moved by their deltas and clipped to their images."""
+    return clip(coder.decode(regions.flatten(0, 1), deltas.flatten(0, 1)).view_as(regions), sizes[:, None])

@@ -1,0 +1,29 @@
+"""What can be known of a detector without importing torch: its recipes, and what it can run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from iodpipe.config.recipes import Recipe, RecipeName
+
+
+@dataclass(frozen=True)
+class DetectorKind:
+    mmdet_type: str
+    recipes: dict[RecipeName, Recipe]
+    assigners: tuple[str, ...]
+    """The first is the default for methods, and the last for the base model."""
+    two_stage: bool = False
+    """Whether it has an RPN's regions, which FaCHD works on."""
+    increments: dict[RecipeName, dict[str, Any]] = field(default_factory=dict)
+    """How a recipe's schedule differs after step 0."""
+
+
+RESNET_50_WITH_SGD: dict[str, Any] = {
+    "depth": 50,
+    "train_norm": True,
+    "channels": 256,
+    "warmup": 500,
+    "optimizer": "SGD",
+    "weight_decay": 1e-4,
+    "max_grad_norm": None,
+}

@@ -1,0 +1,69 @@
+"""The annotations that boxes are scored against, and matching a table's images to them."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+import polars as pl
+
+from iodpipe.data import tables
+from iodpipe.data.dataset import Dataset
+from iodpipe.data.readers import read_listing
+from iodpipe.data.readers.listing import Listing, portable
+from iodpipe.errors import UserError, abridged
+
+
+def read_truth(source: Path) -> tuple[Dataset, Listing]:
+    """`source` is a data set in any format, or the folder that `ingest` made of one."""
+    if (source / "boxes.parquet").is_file():
+        return Dataset.load(source), Listing()
+    listing = read_listing(source)
+    return Dataset.from_listing(listing, check_images=False), listing
+
+
+def combined(truths: list[Dataset]) -> Dataset:
+    """A data set is labelled for the classes that it has a box of. Where two are, the later wins."""
+    boxes = truths[0].boxes
+    for truth in truths[1:]:
+        boxes = pl.concat([boxes.filter(~is_labelled(truth)), truth.boxes])
+    images = pl.concat(truth.images for truth in truths).unique("image", maintain_order=True)
+    return Dataset(images, boxes, list(dict.fromkeys(name for truth in truths for name in truth.classes)))
+
+
+def is_labelled(truth: Dataset) -> pl.Expr:
+    """Whether the data set says where a box table's row could be right."""
+    return pl.all_horizontal(
+        pl.col(name).is_in(rows[name].unique().implode())
+        for name, rows in zip(tables.LABELLED, (truth.images, truth.boxes), strict=True)
+    )
+
+
+def with_its_images(rows: pl.DataFrame, truth: Dataset, file: Path) -> pl.DataFrame:
+    """The rows, with each image spelled as the data set spells it."""
+    renamed = _same_images(rows["image"].unique().to_list(), truth.images["image"].to_list(), file)
+    return rows.with_columns(pl.col("image").replace(renamed))
+
+
+def _same_images(named: list[str], known: list[str], file: Path) -> dict[str, str]:
+    """Match paths that are spelled differently: by the file that they lead to, or else by a unique name."""
+    if not (others := sorted(set(named) - set(known))):
+        return {}
+    by_file = {os.path.realpath(path): path for path in known}
+    by_name = defaultdict(list)
+    for path in known:
+        by_name[Path(path).name].append(path)
+    matched = {}
+    for path in others:
+        same = by_file.get(os.path.realpath(path))
+        options = [same] if same else by_name[portable(path).name]
+        if len(options) != 1:
+            problem = f"could be {abridged(options)}" if options else "is not in the data set"
+            raise UserError(
+                f"{file}: the image {path} {problem}. Use the paths of the data set's own images."
+            )
+        matched[path] = options[0]
+    claimed: dict[str, str] = {}
+    for path in sorted(named):
+        if (first := claimed.setdefault(matched.get(path, path), path)) != path:
+            raise UserError(f"{file}: {first} and {path} both match one image of the data set. Keep one.")
+    return matched

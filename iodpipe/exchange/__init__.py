@@ -1,0 +1,1 @@
+"""Models and labels from and for other tools."""

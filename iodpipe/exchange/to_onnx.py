@@ -1,0 +1,65 @@
+"""One ONNX graph from an image's pixels to its detections, NMS included."""
+
+import json
+import warnings
+from pathlib import Path
+
+import onnx
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import nms
+
+from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.data.canvas import STRIDE
+from iodpipe.detectors import folder
+from iodpipe.detectors.boxes import clip
+from iodpipe.detectors.detector import Detector
+from iodpipe.errors import UserError
+
+
+class _WholeDetector(torch.nn.Module):
+    def __init__(self, detector: Detector) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """uint8 RGB [H, W, 3] → boxes [n, 4] in its pixels, scores [n] and classes [n], best first."""
+        height, width = image.shape[:2]  # While tracing, these are tensors.
+        size = torch.stack([width, height])  # type: ignore[list-item]
+        right, below = ((side + STRIDE - 1) // STRIDE * STRIDE - side for side in (width, height))
+        pixels = F.pad(image.float(), (0, 0, 0, right, 0, below))
+        boxes, scores, classes = (column[0] for column in self.detector.detect(pixels[None], size[None]))
+
+        boxes = clip(boxes, size.float())
+        good = (scores > USUAL_OUTPUT.min_score) & (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        boxes, scores, classes = boxes[good], scores[good], classes[good]
+        apart = boxes + (classes * (width + height))[:, None]  # So that classes don't suppress each other.
+        kept = nms(apart, scores, self.detector.nms_iou)[: USUAL_OUTPUT.max_boxes]
+        return boxes[kept], scores[kept], classes[kept]
+
+
+def write_onnx(model: Path, out: Path) -> None:
+    card, detector = folder.load(model)
+    if not detector.traceable:
+        raise UserError(f"{model} is a {card.detector}, which has no ONNX export. Use --to mmdet.")
+    outputs = ["boxes", "scores", "classes"]
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            _WholeDetector(detector).eval(),
+            (torch.zeros(250, 300, 3, dtype=torch.uint8),),
+            out,
+            input_names=["image"],
+            output_names=outputs,
+            dynamic_axes={"image": {0: "height", 1: "width"}} | {name: {0: "found"} for name in outputs},
+            opset_version=17,
+            dynamo=False,
+        )
+    graph, recipe = onnx.load(out), card.recipe
+    facts = {
+        "classes": card.classes,
+        "long_side": recipe.image_size,
+        "short_side": recipe.short_side or recipe.image_size,
+    }
+    onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
+    onnx.save(graph, out)

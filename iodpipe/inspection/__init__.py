@@ -1,0 +1,1 @@
+"""Looking at label tables. No torch."""

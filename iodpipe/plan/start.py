@@ -1,0 +1,67 @@
+"""Identifying the model that an experiment starts from."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from iodpipe.config.sources import Start
+from iodpipe.detectors.card import CARD, PROTOTYPES, WEIGHTS, Card
+from iodpipe.digests import digest, file_hash
+from iodpipe.errors import UserError
+from iodpipe.plan.job import VERSIONS
+from iodpipe.plan.memo import Memo, stamps
+
+
+@dataclass(frozen=True)
+class FirstModel:
+    key: str
+    detector: str
+    classes: list[str]
+    recipe: dict[str, Any]
+    """What the model itself says of its recipe."""
+    prototypes: bool = False
+    ancestors: dict[str, str] = field(default_factory=dict)
+    """The folders and keys of the models that first learned its classes, as far as they are at hand."""
+
+
+def first_model(start: Start) -> FirstModel:
+    """Reads the files only if they have changed. Once they are gone, the last value stands."""
+    source = start.model or start.checkpoint
+    assert source
+    memo = Memo(source, str(start.config), start.classes, VERSIONS["adopt"])
+    if not memo.holds:
+        if not source.exists():
+            raise UserError(f"start: {source} doesn't exist (looked from {Path.cwd()}).")
+        found, files = _stock(start.config, source, start.classes) if start.config else _ours(source)
+        memo.keep(asdict(found), stamps(files))
+    return FirstModel(**memo.known["value"])
+
+
+def _stock(config: Path, checkpoint: Path, classes: list[str] | None) -> tuple[FirstModel, list[Path]]:
+    from iodpipe.exchange.stock import Stock  # Only mmengine can read its configs, and it imports torch.
+
+    stock = Stock.read(config, checkpoint, classes)
+    key = digest(file_hash(checkpoint), stock.detector, stock.classes, stock.recipe, repr(stock.model))
+    return FirstModel(key, stock.detector, stock.classes, stock.recipe), [checkpoint, *stock.config_files]
+
+
+def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
+    card = Card.read(folder)
+    ancestors = {}
+    for step in range(card.step):
+        other = folder.parent.parent / f"step{step}" / "model"
+        if (other / CARD).is_file() and Card.read(other).groups == card.groups[: step + 1]:
+            ancestors[str(other)] = _key(other)
+    recipe = card.recipe.model_dump(mode="json")
+    found = FirstModel(
+        _key(folder), card.detector, card.classes, recipe, (folder / PROTOTYPES).exists(), ancestors
+    )
+    return found, _files(folder)
+
+
+def _files(folder: Path) -> list[Path]:
+    return [folder / name for name in (CARD, WEIGHTS, PROTOTYPES)]
+
+
+def _key(folder: Path) -> str:
+    return digest([file_hash(file) for file in _files(folder) if file.exists()])

@@ -1,0 +1,101 @@
+"""A published experiment, as the questions that the terminal's table and the report both ask of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from iodpipe.data import tables
+from iodpipe.evaluation.metrics import class_losses
+from iodpipe.labels.risk import at_risk
+from iodpipe.plan.manifest import PUBLISHED, Manifest, Run, Variant, in_store, split_file
+
+BASE = "(base model)"
+COLUMNS = ["old", "new", "all", "Avg", "FPP", "AbsGap", "RelGap"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one detector in one scenario."""
+
+    folder: Path
+    variant: Variant
+    metrics: pl.DataFrame
+
+    @staticmethod
+    def all_of(folder: Path, split: str = "val") -> list["Outcome"]:
+        variants = Manifest.read(folder / PUBLISHED).variants
+        rows = tables.read(folder / split_file(split, "metrics.parquet"), tables.METRICS).rows
+        return [
+            Outcome(folder, one, rows.filter(detector=one.detector, scenario=one.scenario))
+            for one in variants
+        ]
+
+    @property
+    def metric(self) -> str:
+        return self.variant.settings["metric"]
+
+    @property
+    def last_step(self) -> int:
+        return len(self.variant.groups) - 1
+
+    @property
+    def old_classes(self) -> list[str]:
+        return [name for group in self.variant.groups[:-1] for name in group]
+
+    @property
+    def final_runs(self) -> list[Run]:
+        """Each method's last model, of the first seed."""
+        seed = self.variant.runs[0].seed
+        return [run for run in self.variant.runs if (run.seed, run.step) == (seed, self.last_step)]
+
+    def file(self, run: Run, name: str) -> Path | None:
+        return in_store(self.folder, run.files[name]) if name in run.files else None
+
+    def table(self, metric: str) -> pl.DataFrame:
+        """The papers' table: for each method and step, the `COLUMNS`' means over seeds, and their `_sd`."""
+        rows = self.metrics.filter(level="summary")
+        if self.last_step:  # Every method starts from the same base model.
+            first = rows.filter(step=0)
+            base = first.filter(pl.col("method") == pl.col("method").first()).with_columns(
+                method=pl.lit(BASE)
+            )
+            rows = pl.concat([base, rows.filter(pl.col("step") > 0)])
+        suffix = "" if metric == "AP" else f"_{metric}"
+        cells = {
+            name: (name, metric) if name in ("old", "new", "all") else ("all", name + suffix)
+            for name in COLUMNS
+        }
+        values = {
+            name: pl.col("value").filter(scope=scope, metric=which)
+            for name, (scope, which) in (cells | {"Agreement": ("old", "Agreement")}).items()
+        }
+        return rows.group_by("method", "step", maintain_order=True).agg(
+            **{name: value.mean() for name, value in values.items()},
+            **{f"{name}_sd": value.std() for name, value in values.items()},
+        )
+
+    def losses(self) -> pl.DataFrame:
+        """What each method and seed has cost each old class."""
+        students = [
+            (run.method, run.seed)
+            for run in self.variant.runs
+            if run.step == self.last_step and not run.joint
+        ]
+        return class_losses(self.metrics, self.metric, self.variant.groups, students)
+
+    def risks(self, run: Run) -> dict[str, int]:
+        labels = self.file(run, "labels.parquet")
+        if not labels or "candidates.parquet" not in run.files:
+            return {}
+        return at_risk(tables.read(labels, tables.LABELS).rows, self.old_classes)
+
+
+def cell(row: dict, column: str) -> str:
+    """A mean, with its deviation if there are several seeds."""
+    mean, deviation = row[column], row[f"{column}_sd"]
+    return "" if mean is None else f"{mean:z.1f}" + ("" if deviation is None else f" ±{deviation:.1f}")
+
+
+def filled(table: pl.DataFrame, columns: list[str]) -> list[str]:
+    return [name for name in columns if table[name].is_not_null().any()]

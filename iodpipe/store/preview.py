@@ -1,0 +1,80 @@
+"""What a config would do, before it costs anything."""
+
+import functools
+from collections import Counter
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+from iodpipe.config.experiment import Experiment
+from iodpipe.data.dataset import Dataset
+from iodpipe.data.hold_out import hold_out
+from iodpipe.data.readers import read_listing
+from iodpipe.data.split import split_step
+from iodpipe.errors import abridged
+from iodpipe.plan.project import Project
+from iodpipe.plan.survey import Survey
+from iodpipe.printing import print_table
+
+
+def show_plan(project: Project, every_job: bool) -> None:
+    for config, survey, variant in project.parts:
+        methods = ", ".join(method.name for method in config.methods)
+        print(
+            f"{variant.detector}, steps {variant.scenario}, images: {config.images}, "
+            f"seeds {config.seeds}: {methods}"
+        )
+        counts = _image_counts(config, survey)
+        rows = [
+            (step, counts[step], len(group), abridged(group, 12)) for step, group in enumerate(survey.groups)
+        ]
+        print_table(["step", "images", "classes", ""], rows, left=(3,))
+
+    pending = {job.digest for job in project.pending()}
+    if every_job:
+        rows_of_jobs = [
+            (job.stage, job.title, "to run" if key in pending else "cached", job.folder)
+            for key, job in project.jobs.items()
+        ]
+        print_table(["stage", "job", "state", "folder"], rows_of_jobs, left=range(4))
+    else:
+        total, left = (
+            Counter(job.stage for key, job in project.jobs.items() if key in keys)
+            for keys in (project.jobs, pending)
+        )
+        print_table(
+            ["stage", "jobs", "cached", "to run"],
+            ((stage, count, count - left[stage], left[stage]) for stage, count in total.items()),
+        )
+    print(f"{len(pending)} of {len(project.jobs)} jobs would run.", *project.notices, sep="\n")
+
+
+def _image_counts(config: Experiment, survey: Survey) -> list[str]:
+    """Exact for files that are at hand. Of data that is gone or yet to come, only its size is known."""
+    bounds = [0, *accumulate(map(len, survey.groups))]
+    counts = []
+    for step, (start, stop) in enumerate(pairwise(bounds)):
+        splits = survey.data[step if config.batches else 0]
+        if not (train := splits.get("train")):
+            counts.append("start model")
+        elif train.source in survey.absent:
+            counts.append("?")
+        elif train.gone or not isinstance(train.source, Path):
+            exact = config.images == "all" and "val" in splits
+            counts.append(f"{'' if exact else 'up to '}{train.fingerprint.image_count}")
+        else:
+            data, known = _read(train.source), [name for group in survey.groups[: step + 1] for name in group]
+            if "val" not in splits and not (config.start and step == 0):
+                data = hold_out(data, config.hold_out, train.fingerprint.shown if config.batches else [])[0]
+            classes = (
+                [name for name in known if name in train.fingerprint.shown]
+                if config.batches
+                else survey.groups[step]
+            )
+            share = (start / bounds[-1], stop / bounds[-1])
+            counts.append(str(split_step(data, classes, step, config.images, share)[0].height))
+    return counts
+
+
+@functools.lru_cache(maxsize=1)
+def _read(source: Path) -> Dataset:
+    return Dataset.from_listing(read_listing(source), check_images=False)

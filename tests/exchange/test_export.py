@@ -1,0 +1,135 @@
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from PIL import Image
+
+from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.data import tables
+from iodpipe.data.tables import CORNERS
+from iodpipe.errors import UserError
+from iodpipe.inference.detect import detect
+from tests.detectors import stock, test_deformable_detr
+from tests.programs import blocks, run
+from tests.samples import make_scenes, read
+from tests.stages import call
+
+NAMES = ["cat", "{{fileDirname}} 'd\"", "ü"]
+PHOTO = "photos/000000.jpg"
+IN_MMDET, IN_ONNXRUNTIME = blocks("docs/tutorial.md", "python")
+
+
+def model_of(name):
+    detector = {
+        "gfl": stock.ours,
+        "faster_rcnn": stock.two_stage,
+        "deformable_detr": test_deformable_detr.ours,
+    }[name]()
+    detector.recipe = detector.recipe.overridden({"image_size": 200})
+    for key, weight in detector.model.named_parameters():
+        if key in detector.class_outputs and key.endswith("bias") and name != "faster_rcnn":
+            weight.data += 3
+    return stock.saved(Path("model"), detector, [NAMES])
+
+
+def assert_ours(boxes, scores, classes):
+    ours = detect(Path("model"), [PHOTO], USUAL_OUTPUT).rows
+    assert ours.height == len(scores) > 20
+    # As sets, since nearly equal scores may swap.
+    theirs = np.c_[boxes, 1000 * np.asarray(scores), classes]
+    own = np.c_[
+        ours.select(CORNERS), 1000 * ours["score"], [NAMES.index(name) for name in ours["class_name"]]
+    ]
+    assert abs(own[:, None] - theirs).max(axis=2).min(axis=1).max() < 0.1
+
+
+@pytest.fixture(autouse=True)
+def photos(here, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    make_scenes(here / "photos", 2)
+
+
+@pytest.mark.parametrize("name", ["gfl", "faster_rcnn", "deformable_detr"])
+def test_mmdets_own_api_gives_our_detections(name):
+    call("export", model_of(name), "--out=exported")
+    assert "iodpipe" not in Path("exported/config.py").read_text()
+    exec(IN_MMDET, scope := {})
+    assert list(scope["model"].cfg.test_dataloader.dataset.metainfo.classes) == NAMES
+    assert_ours(scope["found"].bboxes, scope["found"].scores, scope["found"].labels)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("IODPIPE_STOCK_PYTHON" not in os.environ, reason="needs compiled mmcv: make test-stock")
+@pytest.mark.parametrize("name", ["gfl", "faster_rcnn", "deformable_detr"])
+def test_with_compiled_mmcv_and_no_iodpipe(name):
+    call("export", model_of(name), "--out=exported")
+    dump = (
+        "import json, mmcv._ext;"
+        "json.dump([found[key].tolist() for key in ('bboxes', 'scores', 'labels')],"
+        " open('found.json', 'w'))"
+    )
+    assert os.environ["IODPIPE_STOCK_PYTHON"] != sys.executable
+    run([os.environ["IODPIPE_STOCK_PYTHON"], "-I", "-c", IN_MMDET + dump])
+    assert_ours(*json.loads(Path("found.json").read_text()))
+
+
+def test_onnxruntime_gives_our_detections_at_any_size():
+    call("export", model_of("gfl"), "--out=model.onnx")
+    for size in [(96, 72), (50, 300), (640, 640)]:
+        Image.open("photos/000001.jpg").resize(size).save(PHOTO)
+        exec(IN_ONNXRUNTIME, scope := {})
+        assert scope["facts"]["classes"] == NAMES
+        assert_ours(scope["boxes"], scope["scores"], scope["classes"])
+
+
+def test_onnx_with_nothing_found():
+    detector = stock.ours()
+    detector.model.bbox_head.gfl_cls.bias.data -= 50
+    call("export", stock.saved(Path("model"), detector, [NAMES]), "--out=model.onnx")
+    exec(IN_ONNXRUNTIME, scope := {})
+    assert scope["boxes"].shape == (0, 4)
+
+
+def test_what_cant_be_exported_says_so():
+    with pytest.raises(UserError, match="no ONNX export"):
+        call("export", model_of("faster_rcnn"), "--out=model.onnx")
+    Path("review.json").write_text("mine")
+    with pytest.raises(UserError, match="already exists"):
+        call("export", "labels.parquet", "--out=review.json")
+
+
+def test_labels_go_out_as_coco_and_come_back():
+    from pycocotools.coco import COCO
+
+    data = read(Path("photos/annotations.json"))
+    rows = data.targets.select(*tables.BOXES).with_columns(
+        kept=pl.int_range(pl.len()) > 0, source=pl.lit("pseudo")
+    )
+    tables.write(Path("labels.parquet"), rows, data.classes)
+    call("export", "labels.parquet", "--out=reviews/march.json")
+    back = read(Path("reviews/march.json"))
+    assert (back.classes, back.boxes.select("image", "class_name").rows()) == (
+        data.classes,
+        rows.select("image", "class_name").rows()[1:],
+    )
+    assert back.boxes.select(CORNERS).to_numpy() == pytest.approx(
+        rows.select(CORNERS).to_numpy()[1:], abs=0.011
+    )
+    assert COCO("reviews/march.json").anns[1]["attributes"] == {"score": 1, "source": "pseudo"}
+
+
+def test_predict_takes_files_and_folders_and_draws_each_image_once():
+    Image.open(PHOTO).save("photos/000000.png")
+    Image.open(PHOTO).save("other.jpg")
+    call("predict", model_of("gfl"), "photos", "other.jpg", PHOTO, "--out=found.parquet", "--draw=drawn")
+    assert pl.read_parquet("found.parquet")["image"].n_unique() == 4
+    drawn = sorted(str(path) for path in Path("drawn").rglob("*.jpg"))
+    assert drawn == [
+        f"drawn/{name}" for name in ("other.jpg", PHOTO, "photos/000000.png.jpg", "photos/000001.jpg")
+    ]
+    assert abs(np.int_(Image.open(f"drawn/{PHOTO}")) - Image.open(PHOTO)).mean() > 10

@@ -1,0 +1,204 @@
+"""Steps that each have their own data."""
+
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from iodpipe.data.scenes import CLASSES
+from iodpipe.errors import UserError
+from iodpipe.plan.project import Project
+from tests.samples import LEARNING, TINY, TINY_RCNN, edit_json, make_scenes
+from tests.stages import call, run_plan
+
+BASE = {"train": TINY | LEARNING | {"epochs": 10}}
+JANUARY, MARCH, MAY = ({"train": f"{month}/annotations.json"} for month in ("january", "march", "may"))
+TWO = BASE | {"steps": [JANUARY | {"val": "val/annotations.json"}, MARCH]}
+
+
+def batch(folder, classes, seed, count=24):
+    """Every batch has the same file names, and declares every class."""
+    file = make_scenes(folder, count, seed)
+    edit_json(
+        file,
+        lambda c: c.update(
+            annotations=[box for box in c["annotations"] if CLASSES[box["category_id"]] in classes]
+        ),
+    )
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("batches"))
+        for seed, (name, classes) in enumerate(
+            {"january": CLASSES[:2], "val": CLASSES[:2], "march": ["cross"], "may": ["kite"]}.items()
+        ):
+            batch(folder / name, classes, seed)
+        run_plan(TWO)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def project(finished, here):
+    shutil.copytree(finished, here, symlinks=True, dirs_exist_ok=True)
+
+
+def table(step, name, method="psedet", experiment="my"):
+    return pl.read_parquet(f"results/{experiment}/{method}/seed0/step{step}/{name}.parquet")
+
+
+def scores(step, metric="AP", experiment="my"):
+    rows = pl.read_parquet(f"results/{experiment}/metrics.parquet").filter(
+        step=step, level="class", metric=metric
+    )
+    return dict(rows.select("scope", "value").rows())
+
+
+def test_each_class_is_scored_only_where_it_is_labelled_and_a_hold_out_is_not_trained_on(capsys):
+    found = table(1, "detections")
+    held = {image for image in found["image"] if image.startswith("march")}
+    assert len(held) == 4
+    assert held.isdisjoint(table(1, "labels")["image"])
+    assert found.filter(pl.col("image").is_in(held), pl.col("score") > 0.3, class_name="arch").height
+
+    found.filter(~pl.col("image").is_in(held)).write_parquet("old.parquet")
+    call("evaluate", "--truth=val/annotations.json", "--detections=old.parquet", "--out=old-scores.parquet")
+    expected = dict(
+        pl.read_parquet("old-scores.parquet").filter(metric="AP").select("class_name", "value").rows()
+    )
+    assert scores(1) == expected | {"cross": scores(1)["cross"]}
+    assert min(scores(1).values()) > 0
+    assert list(scores(1, "Agreement")) == ["arch", "ball"]
+
+
+def test_next_months_batch_reruns_nothing_and_needs_no_old_data(capsys):
+    before = scores(1)
+    for name in ("january", "val", "march"):
+        shutil.rmtree(name)
+    assert run_plan(TWO) == []
+    ran = run_plan(TWO | {"steps": [*TWO["steps"], MAY]})
+    assert [job.title for job in ran if "step 2" not in job.title] == []
+    assert set(table(2, "candidates").select("class_name", "step").rows()) == {
+        ("arch", 0),
+        ("ball", 0),
+        ("cross", 1),
+    }
+    assert (scores(1), list(scores(2))) == (before, ["kite"])
+    assert "Agreement" in pl.read_parquet("results/my/metrics.parquet").filter(step=2, scope="old")["metric"]
+    call("report", "results/my")
+    with pytest.raises(UserError, match="no validation image is labelled for arch, ball, cross"):
+        call("guard", "results/my", "--max-loss=100")
+
+
+def test_real_boxes_of_old_classes_win_and_a_review_is_final():
+    call("export", "results/my/psedet/seed0/step1/labels.parquet", "--out=review.json")
+    arch = table(1, "labels").filter(class_name="arch")
+    cleared = arch["image"][0]
+
+    def review(content):
+        (image,) = (one["id"] for one in content["images"] if one["file_name"] == cleared)
+        content["annotations"] = [
+            box for box in content["annotations"] if (box["image_id"], box["category_id"]) != (image, 1)
+        ]
+
+    edit_json(Path("review.json"), review)
+    reviewed = {"train": "review.json", "val": MARCH["train"]}
+    quick = {"increment": {"epochs": 1}}
+    run_plan(TWO | quick | {"steps": [TWO["steps"][0], reviewed]})
+    labels = table(1, "labels")
+    assert labels.group_by("image", "class_name").agg(pl.col("source").n_unique())["source"].max() == 1
+    assert cleared in labels.filter(source="pseudo", class_name="arch")["image"]
+
+    run_plan(TWO | quick | {"steps": [TWO["steps"][0], reviewed | {"complete": True}]})
+    assert set(table(1, "labels")["source"]) == {"annotation"}
+    assert (
+        table(1, "labels").filter(class_name="arch").height == arch.filter(pl.col("image") != cleared).height
+    )
+
+    run_plan(
+        TWO | quick | {"steps": [*TWO["steps"], reviewed | {"complete": True}]}
+    )  # A step with no new class.
+    assert list(scores(2)) == CLASSES[:3]
+    call("report", "results/my")
+
+
+def test_old_images_keep_their_boxes_and_get_the_new_classes_from_an_intermediate_model():
+    config = TWO | {"methods": [{"name": "psedet", "old_images": 5}]}
+    run_plan(config)
+    old = table(1, "labels").filter(pl.col("image").str.starts_with("january"))
+    assert 5 <= old["image"].n_unique() <= 10
+    assert set(old.select("class_name", "source", "step").rows()) == {
+        ("arch", "annotation", 0),
+        ("ball", "annotation", 0),
+        ("cross", "pseudo", 1),
+    }
+
+    shutil.rmtree("january")
+    assert run_plan(config) == []
+    run_plan(config | {"steps": [*TWO["steps"], MAY], "name": "later"})
+    assert {Path(image).parent.name for image in table(2, "labels", experiment="later")["image"]} == {
+        "march",
+        "may",
+    }
+
+
+def test_a_start_model_is_step_0_and_its_ancestors_label_their_own_classes():
+    last = Path("results/my/psedet/seed0/step1/model")
+    shutil.copytree(last, "copy")
+
+    def teachers(start):
+        jobs = Project({"start": str(start), "steps": [MAY]}, Path("next.yaml")).jobs.values()
+        return sum(job.stage == "label" for job in jobs)
+
+    assert (teachers(last), teachers("copy")) == (2, 1)
+    run_plan(
+        {
+            "name": "next",
+            "start": {"model": str(last), "val": "val/annotations.json"},
+            "steps": [MAY],
+            "train": {"epochs": 1},
+        }
+    )
+    assert scores(0, experiment="next") == {name: scores(1)[name] for name in CLASSES[:2]}
+    assert set(table(1, "candidates", experiment="next").select("class_name", "step").rows()) == {
+        (name, 0) for name in CLASSES[:3]
+    }
+
+
+def test_fachd_from_a_model_without_prototypes_needs_its_images():
+    run_plan({"name": "first", "steps": [JANUARY], "detector": "faster_rcnn", "train": TINY_RCNN})
+    start, config = (
+        {"model": "results/first/psedet/seed0/step0/model"},
+        {"steps": [MARCH], "methods": "fachd", "shard_size": 10},
+    )
+    with pytest.raises(UserError, match=r"start\.train"):
+        run_plan(config | {"start": start})
+    run_plan(config | {"start": start | JANUARY})
+    assert Path("results/my/fachd/seed0/step1/model/prototypes.safetensors").exists()
+
+
+def test_joint_takes_all_batches():
+    run_plan(TWO | {"methods": "joint", "train": TINY})
+    assert set(table(1, "labels", "joint")["class_name"]) == set(CLASSES[:3])
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"start": "nowhere"}, "nowhere doesn't exist"),
+        ({"start": "january"}, "not a model folder"),
+        ({"start": "results/my/psedet/seed0/step1/model"}, "this run would replace"),
+        (
+            {"start": "results/my/psedet/seed0/step1/model", "name": "b", "detector": "faster_rcnn"},
+            "is a gfl",
+        ),
+        ({"steps": [JANUARY, MARCH | {"val": "val/annotations.json"}]}, "step 1.val: .* no box of step 1's"),
+        ({"steps": [JANUARY, {"train": "march/renamed.json"}]}, "'Arch', and the model knows 'arch'"),
+    ],
+)
+def test_faults_are_named(config, message):
+    Path("march/renamed.json").write_text(Path(MARCH["train"]).read_text().replace("cross", "Arch"))
+    with pytest.raises(UserError, match=message):
+        Project({"steps": [MAY]} | config, Path("my.yaml"))

@@ -1,0 +1,112 @@
+"""One batch on several processes, or in several passes. On the CPU, with gloo."""
+
+from functools import partial
+
+import polars as pl
+import pytest
+import torch
+from torch.testing import assert_close
+
+from iodpipe import ranks
+from iodpipe.data.scenes import CLASSES
+from iodpipe.data.split import split_step
+from iodpipe.detectors.card import Card
+from iodpipe.detectors.detector import Detector
+from iodpipe.errors import UserError
+from iodpipe.training.batches import Batches
+from iodpipe.training.launch import in_processes
+from iodpipe.training.loop import accumulate, shared
+from iodpipe.training.passes import Passes
+from tests.samples import make_scenes, read, tiny_recipe
+from tests.stages import EVERY_METHOD, run_without_snakemake
+
+
+@pytest.fixture(autouse=True)
+def no_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+
+
+@pytest.fixture
+def labels(here):
+    return split_step(read(make_scenes(here / "scenes", 5)), CLASSES, 0, "all")[1]
+
+
+def gradients(labels, batch_size, per_pass, detector="gfl", assigner="dynamic"):
+    """The first iteration's losses and gradients, with batch norm frozen as under ImageNet weights."""
+    torch.manual_seed(0)
+    recipe = tiny_recipe(detector, precision="fp32", batch_size=batch_size)
+    model = Detector.build(detector, recipe, len(CLASSES), assigner)
+    model.model.backbone.eval()
+    losses = accumulate(
+        shared(model), Passes(Batches(labels, CLASSES, recipe, 0), per_pass)[0], torch.device("cpu")
+    )
+    means = {name: ranks.summed(loss) / ranks.count() for name, loss in losses.items()}
+    return means, torch.cat([weight.grad.flatten() for weight in model.parameters()])
+
+
+def save_gradients(labels, cases):
+    found = [gradients(labels, *case) for case in cases]
+    torch.save(found, f"rank{ranks.own()}.pt")
+
+
+def test_two_processes_give_gfls_loss_and_gradients_of_one(labels):
+    # Shares of three and two images; one and none; and two passes of which the second has one image.
+    cases = [
+        (5, 9, "gfl", "dynamic"),
+        (5, 9, "gfl", "atss"),
+        (1, 9, "gfl", "dynamic"),
+        (3, 1, "gfl", "dynamic"),
+    ]
+    in_processes(2, partial(save_gradients, labels, cases))
+    for (batch, per_pass, *model), *by_rank in zip(
+        cases, torch.load("rank0.pt"), torch.load("rank1.pt"), strict=True
+    ):
+        losses, expected = gradients(labels, batch, 2 * per_pass, *model)
+        for own_losses, own in by_rank:
+            assert_close(own_losses, losses, rtol=1e-4, atol=1e-6)
+            assert (own - expected).norm() < 1e-3 * expected.norm()
+
+
+def test_passes_hold_every_image_once_and_add_up_to_the_batchs_gradient(labels):
+    labels = labels.group_by("image").head(2)  # DETR divides by the boxes, so equal counts make it exact.
+    passes = Passes(Batches(labels, CLASSES, tiny_recipe(batch_size=5), 0), 2)[0]
+    assert [(len(one.batch[0]), one.share) for one in passes] == [(2, 0.4), (2, 0.4), (1, 0.2)]
+    (losses, whole), (summed, accumulated) = (
+        gradients(labels, 5, per_pass, "deformable_detr", "hungarian") for per_pass in (5, 2)
+    )
+    assert_close(summed, losses, rtol=1e-4, atol=0)
+    assert (accumulated - whole).norm() < 1e-3 * whole.norm()
+
+
+def fail_in_the_second():
+    if ranks.own():
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+    ranks.summed(torch.zeros(1))
+
+
+@pytest.mark.slow
+def test_a_fault_in_one_process_ends_all_with_its_message():
+    with pytest.raises(UserError, match="images_per_pass"):
+        in_processes(2, fail_in_the_second)
+
+
+@pytest.fixture(scope="module")
+def one_store(tmp_path_factory):
+    return tmp_path_factory.mktemp("ddp")
+
+
+@pytest.mark.parametrize(
+    ("detector", "method"),
+    [
+        pytest.param(*case, marks=[] if case == ("faster_rcnn", "fachd") else [pytest.mark.slow])
+        for case in EVERY_METHOD
+    ],
+)
+def test_every_detector_and_method_trains_in_two_processes(one_store, monkeypatch, detector, method):
+    monkeypatch.chdir(one_store)
+    # Batches of two images and of one, which leaves the second process idle.
+    model = run_without_snakemake(detector, method, processes=2, batch_size=2)
+    assert Card.read(model).provenance["hardware"].startswith("2 × ")
+    assert pl.read_parquet(model.parent / "labels.parquet")["image"].n_unique() % 2 == 1
+    assert pl.read_parquet(model / "history.parquet")["loss"].is_finite().all()

@@ -1,0 +1,95 @@
+"""Outside the checkout: from a wheel or a git URL, as a module, and with a store that others use too."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import polars as pl
+import pytest
+import yaml
+
+from tests.programs import ROOT, blocks, iodpipe, run, snakemake
+from tests.samples import TINY
+
+SMALL = {"data": {"train": {"scenes": 8, "size": 96}}, "steps": "3", "train": TINY, "threads": 1}
+
+
+def installed(here, how):
+    """The `bin` of an environment that has this one's libraries, and iodpipe only as a user would get it."""
+    source, pip = here / "source", [sys.executable, "-m", "pip"]
+    shutil.copytree(
+        ROOT,
+        source,
+        symlinks=True,
+        ignore=shutil.ignore_patterns(".*", "results", "build", "*.egg-info", "__pycache__"),
+    )
+    if how == "wheel":
+        run([*pip, "wheel", "--no-deps", source, "--wheel-dir", here])
+        (package,) = here.glob("*.whl")
+    else:
+        for words in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "All"],
+        ):
+            run(["git", *words], source)
+        package = f"git+file://{source}"
+    run([sys.executable, "-m", "venv", "--without-pip", here / "env"])
+    run([*pip, "--python", here / "env/bin/python", "install", "--no-deps", package])
+    (next(here.glob("env/lib/*/site-packages")) / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.rmtree(source)
+    return here / "env/bin"
+
+
+@pytest.mark.parametrize(
+    ("how", "demo"),
+    [("wheel", False), *(pytest.param(how, True, marks=pytest.mark.slow) for how in ("wheel", "git"))],
+)
+def test_it_installs_and_runs_anywhere_without_an_activated_environment(here, how, demo):
+    programs, bare = installed(here, how), os.environ | {"PATH": os.defpath}
+    run([programs / "iodpipe", "init", "my work"], env=bare)
+    assert Path("my work/slurm/config.yaml").read_text() == (ROOT / "slurm/config.yaml").read_text()
+    if not demo:
+        Path("my work/config.yaml").write_text(yaml.safe_dump(SMALL | {"name": "demo"}))
+    done = run(
+        [programs / "python", "-m", "snakemake", "--cores", "all", "--printshellcmds"], "my work", env=bare
+    )
+    assert f"{programs}/python -m iodpipe" in done.stderr
+    assert str(ROOT) not in run([programs / "python", "-c", "import iodpipe; print(iodpipe.WORKFLOW)"]).stdout
+    assert "Class by class" in Path("my work/results/demo/report.html").read_text()
+    if demo:
+        rows = pl.read_parquet("my work/results/demo/metrics.parquet").filter(
+            step=2, scope="old", metric="AP"
+        )
+        old = dict(rows.select("method", "value").rows())
+        assert old["finetune"] < 10
+        assert old["psedet"] > old["joint"] - 5 > 70
+
+
+def test_init_replaces_nothing(here):
+    Path("config.yaml").write_text("mine")
+    assert "config.yaml already exists" in iodpipe("init", ".", fails=True).stderr
+    assert [path.read_text() for path in here.iterdir()] == ["mine"]
+
+
+def test_another_workflow_imports_it_as_the_docs_write_it(here):
+    (example,) = blocks("docs/extending.md", "snakemake")
+    Path("Snakefile").write_text(example)
+    snakemake(here, {"detector_update": SMALL | {"name": "update"}, "other": 1})
+    assert Path("published/report.html").exists()
+    assert "jobs are done" in iodpipe("status").stdout
+
+
+def test_two_experiments_at_once_share_a_results_folder(here):
+    (here / "results").mkdir()
+    for name in "ab":
+        (here / name).mkdir()
+        (here / name / "results").symlink_to("../results")
+    with ThreadPoolExecutor() as pool:
+        outputs = list(pool.map(lambda name: snakemake(here / name, SMALL | {"name": name}), "ab"))
+    assert "".join(outputs).count("iterations in") == 1
+    first, second = (pl.read_parquet(f"results/{name}/metrics.parquet") for name in "ab")
+    assert first.equals(second)
