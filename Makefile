@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+STOCK ?= .stock
 
-.PHONY: install demo test test-slow test-cuda lint yardstick
+.PHONY: install demo test test-slow test-slurm test-stock test-cuda lint yardstick
 
 install: $(INSTALLED)
 
@@ -18,13 +19,23 @@ demo: $(INSTALLED)
 	$(BIN)/snakemake --cores all --quiet rules progress host
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not slurm'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
 
+test-slurm: $(INSTALLED)
+	scripts/with_slurm.sh $(BIN)/pytest tests/cluster
+
+# Our exports, in stock mmdet with compiled mmcv.
+test-stock: $(INSTALLED) $(STOCK)
+	IODPIPE_STOCK_PYTHON=$(abspath $(STOCK))/bin/python $(BIN)/pytest tests/exchange -k compiled
+
+$(STOCK):
+	micromamba create --yes --prefix $(abspath $@) --channel conda-forge python=3.10 mmcv=2.1.0 mmdet torchvision 'numpy<2'
+
 test-cuda: $(INSTALLED)
-	$(BIN)/pytest -m cuda
+	$(BIN)/pytest -m cuda tests/test_cuda.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -6,7 +6,9 @@ from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.evaluation import voc
 from iodpipe.evaluation.score import numbered, score
-from iodpipe.labels.risk import CONFIDENT
+
+CONFIDENT = 0.3
+"""The score from which a detection is worth showing, or holding another model to."""
 
 
 def label_scores(candidates: tables.Table, truth: Dataset) -> pl.DataFrame:

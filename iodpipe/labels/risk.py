@@ -6,17 +6,17 @@ from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
 from iodpipe.errors import abridged
 
 FEWEST_OBJECTS = 10
-CONFIDENT = 0.3
+SURE = 0.6  # A model finds many objects of an absent class at lower scores.
 
 
 def at_risk(labels: pl.DataFrame, old: list[str]) -> dict[str, int]:
-    """Those with too few boxes that are real or confident, and how many each has.
+    """Those with too few boxes that are real or sure, and how many each has.
 
     A pseudo-label on a real box doesn't count: it is most often a new object, mistaken for an old one.
     """
     real, pseudo = (
         labels.filter(source="annotation"),
-        labels.filter(pl.col("score") >= CONFIDENT, source="pseudo"),
+        labels.filter(pl.col("score") >= SURE, source="pseudo"),
     )
     believed = pl.concat([real, pseudo.filter(~overlapping(pseudo, real, SAME_OBJECT_IOU))])
     counts = dict(believed["class_name"].value_counts().iter_rows())
@@ -26,6 +26,6 @@ def at_risk(labels: pl.DataFrame, old: list[str]) -> dict[str, int]:
 def warning(risks: dict[str, int]) -> str:
     named = abridged([f"{name} ({count})" for name, count in risks.items()], 40)
     return (
-        f"At risk of being forgotten, with under {FEWEST_OBJECTS} objects in the training images: {named}. "
-        "Add images that show them, or replay `old_images`."
+        f"At risk of being forgotten, with under {FEWEST_OBJECTS} sure objects in the training images: "
+        f"{named}. Add images that show them, or replay `old_images`."
     )

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+import time
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -68,12 +69,15 @@ class Workflow(Frozen):
 
         view = digest(VIEW_VERSION, asdict(self.project.manifest))
         self.manifest_file = STORE / "publish" / view / "manifest.json"
-        self.view_marker, self.guard_marker = (
-            self.folder / f".view-{view}",
-            self.folder / f".view-{view}-held",
-        )
+        # Snakemake would take an old report.html for current, so each last rule has a marker of this view.
+        self._markers = [self.folder / f".view-{view}{end}" for end in ("", "-reported", "-held")]
+        self.view_marker, self.report_marker, self.guard_marker = self._markers
         self.report = self.folder / "report.html"
-        self.targets = (self.report,) if self.config.max_ap_loss is None else (self.report, self.guard_marker)
+        self.targets = (
+            self.report,
+            self.report_marker,
+            *[self.guard_marker] * (self.config.max_ap_loss is not None),
+        )
         self._drop_stale_markers()
 
     def _drop_stale_markers(self) -> None:
@@ -82,7 +86,8 @@ class Workflow(Frozen):
             self._jobs[key].marker.unlink(missing_ok=True)
         names = [Path("metrics.parquet"), Path(PUBLISHED), *self.project.manifest.links]
         if not all((self.folder / name).exists() for name in names):
-            self.view_marker.unlink(missing_ok=True)
+            for marker in self._markers:
+                marker.unlink(missing_ok=True)
 
     def start(self) -> None:
         """Called before the first job, and not in a dry run."""
@@ -104,6 +109,13 @@ class Workflow(Frozen):
             for key, job in self._jobs.items():
                 write_text(job.folder / _FROZEN, json.dumps(self._order(key)))
         return [str(job.marker) for job in self.project.final]
+
+    def news(self, _wildcards: Any) -> list[str]:
+        """A fresh file while the view is stale. Only that reruns a workflow that imports ours."""
+        if self.view_marker.exists():
+            return []
+        write_text(file := self.manifest_file.with_name("asked.txt"), str(time.time()))
+        return [str(file)]
 
     def needs(self, wildcards: Any) -> list[str]:
         job = self._jobs[wildcards.digest]

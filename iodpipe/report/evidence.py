@@ -12,9 +12,9 @@ from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.overlap import SAME_OBJECT_IOU, best_overlap, overlapping
 from iodpipe.errors import UserError
+from iodpipe.evaluation.diagnostics import CONFIDENT
 from iodpipe.inspection import gallery, questions
 from iodpipe.inspection.dump import Dump, Filter
-from iodpipe.labels.risk import CONFIDENT
 from iodpipe.plan.manifest import Run, in_store
 from iodpipe.report import charts
 from iodpipe.report.embedding import picture_url

@@ -46,7 +46,7 @@ def write_report(folder: Path) -> None:
         machines=machines,
         versions=[f"iodpipe {__version__}", f"Python {platform.python_version()}", *libraries],
         legend=LEGEND,
-        limits={"hurt": scores.HURT, "objects": risk.FEWEST_OBJECTS, "confident": risk.CONFIDENT},
+        limits={"hurt": scores.HURT, "objects": risk.FEWEST_OBJECTS, "confident": evidence.CONFIDENT},
     )
     for name, text in (files | {"report.html": page}).items():
         write_text(folder / name, text)

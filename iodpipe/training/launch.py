@@ -26,7 +26,6 @@ def in_processes(count: int, work: Callable[[], None]) -> None:
         raise UserError(
             f"{count} processes need as many GPUs, but there are {gpus}. Lower `gpus_per_training`."
         )
-    logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)  # It reports a failure in a page.
     config = LaunchConfig(
         min_nodes=1,
         max_nodes=1,
@@ -40,14 +39,19 @@ def in_processes(count: int, work: Callable[[], None]) -> None:
     threads = max(1, torch.get_num_threads() // count)
     with tempfile.TemporaryDirectory() as scratch:
         fault = Path(scratch, "fault")
+        logging.disable(logging.ERROR)  # The launcher would tell of a failure in a page of its own.
         try:
             elastic_launch(config, _as_rank)(work, threads, progress.prefix(), fault)
         except (ChildFailedError, SignalException) as error:
             if fault.exists():
                 raise UserError(fault.read_text(encoding="utf-8")) from None
             if isinstance(error, SignalException):
-                raise UserError("Stopped before the training began.") from None
+                raise UserError(
+                    "Stopped by a signal. The next attempt starts from the last checkpoint."
+                ) from None
             raise
+        finally:
+            logging.disable(logging.NOTSET)
     return None
 
 

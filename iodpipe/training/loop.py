@@ -82,7 +82,7 @@ def fit(
 
 def shared(learner: Learner) -> Any:
     """The learner, with its gradients averaged over the processes if there are several."""
-    return DistributedDataParallel(learner, broadcast_buffers=False) if ranks.count() > 1 else learner
+    return DistributedDataParallel(learner) if ranks.count() > 1 else learner
 
 
 def accumulate(model: Any, passes: list[Pass], device: torch.device) -> dict[str, Tensor]:

@@ -46,7 +46,7 @@ def submitted(folder):
     return [
         job | {"rule": re.match(r"rule_(\w+?)_wildcards", job["Comment"])[1]}
         for job in jobs
-        if job["WorkDir"] == str(folder)
+        if job.get("WorkDir") == str(folder)
     ]
 
 
@@ -91,7 +91,7 @@ def test_a_training_that_hits_its_time_limit_saves_and_continues(here, gpus):
     config = {
         "data": DATA,
         "steps": "2",
-        "train": TINY | {"epochs": 40},
+        "train": TINY | {"epochs": 30},
         "threads": 1,
         "gpus_per_training": gpus,
         "tensorboard": True,
@@ -99,7 +99,8 @@ def test_a_training_that_hits_its_time_limit_saves_and_continues(here, gpus):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(on_cluster, here, config)
         wait_for(
-            lambda: running.done() or any(file.stat().st_size > 100 for file in here.rglob("events.*")), 300
+            lambda: running.done() or any(b"loss" in file.read_bytes() for file in here.rglob("events.*")),
+            300,
         )
         (job,) = (job["JobId"] for job in submitted(here) if job["rule"] == "train")
         # SLURM looks at the clock twice a minute. Until then, hold the job still; its signal wakes it.
@@ -116,7 +117,7 @@ def test_a_training_that_hits_its_time_limit_saves_and_continues(here, gpus):
     ]
     (log,) = Path("results/_store/train").glob("*/log.txt")
     # No checkpoint was due yet, so this one was saved on the signal.
-    assert int(re.search(r"Resuming after iteration (\d+)", log.read_text())[1]) > 0
+    assert int(re.search(r"Resuming after iteration (\d+)", log.read_text())[1]) >= 10
     assert ("2 × " in log.read_text()) == (gpus == 2)
 
 

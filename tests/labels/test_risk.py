@@ -19,7 +19,7 @@ def test_only_real_boxes_and_confident_labels_of_their_own_objects_protect_a_cla
             boxes("new", 20, 1, "annotation"),
             boxes("common", 10, 0.9, x=50),
             boxes("rare", 9, 0.9, x=50),
-            boxes("noise", 20, 0.25, x=50),
+            boxes("noise", 20, 0.55, x=50),
             boxes("lookalike", 20, 0.9, x=1),
             boxes("replayed", 10, 1, "annotation", x=90),
         ]

@@ -7,7 +7,7 @@ import polars as pl
 from iodpipe.data.scenes import CLASSES
 from tests.exchange.checkpoints import train_with_stock_runner, write_config
 from tests.programs import blocks, run
-from tests.samples import LEARNING, TINY, make_scenes, read
+from tests.samples import LEARNING, TINY, edit_json, make_scenes, read
 from tests.stages import run_plan
 
 
@@ -34,6 +34,7 @@ def write_yolo(folder, data, classes):
 def test_the_tutorial_as_written(here, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(elsewhere := tmp_path_factory.mktemp("before"))
     old = make_scenes(elsewhere / "old", 80)
+    edit_json(old, lambda content: [box.update(area=1) for box in content["annotations"]])  # For mmdet.
     run_plan({"data": {"train": str(old)}, "steps": "3", "train": TINY | LEARNING | {"epochs": 12}})
     model = elsewhere / "results/my/psedet/seed0/step0/model"
     train_with_stock_runner(

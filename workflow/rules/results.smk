@@ -2,6 +2,7 @@ rule publish:
     """Collect the metrics, and link the store's files under readable names."""
     input:
         ancient(plan.results),
+        plan.news,
     output:
         plan.view_marker,
     log:
@@ -21,7 +22,8 @@ rule report:
     input:
         plan.view_marker,
     output:
-        report(plan.report, category="iodpipe"),
+        page=report(plan.report, category="iodpipe"),
+        marker=touch(plan.report_marker),
     log:
         plan.manifest_file.with_name("report.txt"),
     retries: 0
@@ -36,8 +38,7 @@ rule report:
 rule guard:
     """Fail if an old class has lost more AP than `max_ap_loss`. The report is there by then."""
     input:
-        plan.view_marker,
-        plan.report,
+        plan.report_marker,
     output:
         plan.guard_marker,
     log:
