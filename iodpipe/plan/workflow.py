@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +42,9 @@ class Frozen:
     def needs(self, wildcards: Any) -> list[str]:
         return []
 
+    def used(self, wildcards: Any) -> list[str]:
+        return []
+
     def arguments(self, wildcards: Any) -> str:
         return self._order(wildcards.digest)["arguments"]
 
@@ -70,8 +74,8 @@ class Workflow(Frozen):
         view = digest(VIEW_VERSION, asdict(self.project.manifest))
         self.manifest_file = STORE / "publish" / view / "manifest.json"
         # Snakemake would take an old report.html for current, so each last rule has a marker of this view.
-        self._markers = [self.folder / f".view-{view}{end}" for end in ("", "-reported", "-held")]
-        self.view_marker, self.report_marker, self.guard_marker = self._markers
+        self._view_markers = [self.folder / f".view-{view}{end}" for end in ("", "-reported", "-held")]
+        self.view_marker, self.report_marker, self.guard_marker = self._view_markers
         self.report = self.folder / "report.html"
         self.targets = (
             self.report,
@@ -85,8 +89,8 @@ class Workflow(Frozen):
         for key in self._jobs.keys() - self._complete:
             self._jobs[key].marker.unlink(missing_ok=True)
         names = [Path("metrics.parquet"), Path(PUBLISHED), *self.project.manifest.links]
-        if not all((self.folder / name).exists() for name in names):
-            for marker in self._markers:
+        if not all((self.folder / name).exists() for name in names) or self.project.pending():
+            for marker in self._view_markers:
                 marker.unlink(missing_ok=True)
 
     def start(self) -> None:
@@ -100,30 +104,36 @@ class Workflow(Frozen):
             write_text(frozen := self.manifest_file.with_name("config.json"), "{}")
             self._snakemake.config_settings.configfiles = [frozen.resolve()]
 
+    # Snakemake looks no further once it reruns a job whose readers call it ancient, and would end with work
+    # undone. So inputs are ancient only for what is finished: `used` and `published`.
+
+    def needs(self, wildcards: Any) -> list[str]:
+        if (job := self._jobs[wildcards.digest]).digest in self._complete:
+            return []
+        # Bad data, in any split or step, must stop the run before any training.
+        return _markers(job.needs + (self._checks if job.stage.startswith("train") else []))
+
+    def used(self, wildcards: Any) -> list[str]:
+        job = self._jobs[wildcards.digest]
+        return _markers(need for need in job.needs if job.digest in self._complete and need.marker.exists())
+
+    def published(self, _wildcards: Any) -> list[str]:
+        return _markers(self.project.final) if self.view_marker.exists() else []
+
     def results(self, _wildcards: Any) -> list[str]:
         """Asking for them freezes the plan, since Snakemake calls no `onstart` of a module."""
-        if self._snakemake.executor_plugin and not self._snakemake.dryrun and not self.view_marker.exists():
-            for file in (self.manifest_file, self.folder / PLANNED):
-                self.project.manifest.write(file)
         if not self._snakemake.local_exec:
             for key, job in self._jobs.items():
                 write_text(job.folder / _FROZEN, json.dumps(self._order(key)))
-        return [str(job.marker) for job in self.project.final]
-
-    def news(self, _wildcards: Any) -> list[str]:
-        """A fresh file while the view is stale. Only that reruns a workflow that imports ours."""
         if self.view_marker.exists():
             return []
-        write_text(file := self.manifest_file.with_name("asked.txt"), str(time.time()))
-        return [str(file)]
-
-    def needs(self, wildcards: Any) -> list[str]:
-        job = self._jobs[wildcards.digest]
-        if job.digest in self._complete:
-            return [str(other.marker) for other in job.needs if other.marker.exists()]
-        # Bad data, in any split or step, must stop the run before any training.
-        needs = job.needs + (self._checks if job.stage.startswith("train") else [])
-        return list(dict.fromkeys(str(other.marker) for other in needs))
+        if self._snakemake.executor_plugin and not self._snakemake.dryrun:
+            for file in (self.manifest_file, self.folder / PLANNED):
+                self.project.manifest.write(file)
+        # Only a file that is newer than its outputs reruns a workflow that imports ours.
+        write_text(news := self.manifest_file.with_name("asked.txt"), str(time.time()))
+        finished = (job for job in self._jobs.values() if job.marker.exists())
+        return [*_markers([*self.project.final, *finished]), str(news)]
 
     def _order(self, key: str) -> dict[str, Any]:
         job, local = self._jobs[key], self._snakemake.local_exec
@@ -167,3 +177,7 @@ class Workflow(Frozen):
                 "tensorboard": board if config.tensorboard else None,
             }
         return [f"--{name}={value}" for name, value in options.items() if value is not None]
+
+
+def _markers(jobs: Iterable[Job]) -> list[str]:
+    return list(dict.fromkeys(str(job.marker) for job in jobs))

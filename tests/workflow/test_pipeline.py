@@ -187,6 +187,12 @@ def test_a_forced_rerun_keeps_every_model(project):
     assert stored_models() == before != {}
 
 
+def test_a_rerun_of_a_finished_job_hides_no_other_work(project):
+    """As after a kill just as a job ends, which Snakemake then reruns."""
+    snakemake(project, CONFIG | {"methods": [{"name": "other", "preset": "psedet"}]}, "--forcerun", "split")
+    assert Path("results/tiny/other/seed0/step2/model").exists()
+
+
 def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(project):
     short = CONFIG | {"steps": "2+1", "methods": ["psedet"]}
     (note := project / "results/tiny/notes.txt").write_text("mine")

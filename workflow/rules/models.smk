@@ -17,7 +17,8 @@ for stage, (memory, minutes) in MODEL_STAGES.items():
         name:
             stage.replace("-", "_")
         input:
-            ancient(plan.needs),
+            plan.needs,
+            ancient(plan.used),
         output:
             plan.marker(stage),
         log:

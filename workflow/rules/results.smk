@@ -1,8 +1,8 @@
 rule publish:
     """Collect the metrics, and link the store's files under readable names."""
     input:
-        ancient(plan.results),
-        plan.news,
+        plan.results,
+        ancient(plan.published),
     output:
         plan.view_marker,
     log:

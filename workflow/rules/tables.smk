@@ -27,7 +27,8 @@ for stage, (memory, minutes, local) in TABLE_STAGES.items():
         name:
             stage.replace("-", "_")
         input:
-            ancient(plan.needs),
+            plan.needs,
+            ancient(plan.used),
         output:
             plan.marker(stage),
         log:
