@@ -1,5 +1,6 @@
 """Commands that decide what each step sees."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,6 +18,9 @@ def hold_out(
     out: OutFolder,
     fraction: Annotated[float, Option(min=0, max=0.5, help="Of the images, for validation.")] = 0.15,
     classes: Annotated[list[str] | None, Option("--class", help="A class that both parts need.")] = None,
+    partial: Annotated[
+        list[str] | None, Option(help="A class to score only in images with a box of it.")
+    ] = None,
 ) -> None:
     """Part a data set into the folders train and val."""
     from iodpipe.data.dataset import Dataset
@@ -25,7 +29,7 @@ def hold_out(
     with new_folder(out) as draft:
         train, val = hold_out(Dataset.load(data), fraction, classes or [])
         train.save(draft / "train")
-        val.save(draft / "val")
+        replace(val, partial=partial or []).save(draft / "val")
     log.info(f"{train.images.height} images for training, and {val.images.height} for validation")
 
 

@@ -1,6 +1,6 @@
 """A data set as two tables, checked against its image files and cleaned."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,6 +29,8 @@ class Dataset:
     """The columns of `tables.ANNOTATIONS`. Unclipped: COCO evaluates a box as it is stated."""
     classes: list[str]
     repairs: dict[str, int] = field(default_factory=dict)
+    partial: list[str] = field(default_factory=list)
+    """The classes that are labelled only in those images that have a box of them."""
 
     @classmethod
     def from_listing(cls, listing: Listing, *, check_images: bool) -> Self:
@@ -50,15 +52,16 @@ class Dataset:
     @classmethod
     def load(cls, folder: Path) -> Self:
         boxes = tables.read(folder / "boxes.parquet", tables.ANNOTATIONS)
-        return cls(tables.read(folder / "images.parquet", tables.IMAGES).rows, boxes.rows, boxes.classes)
+        images = tables.read(folder / "images.parquet", tables.IMAGES)
+        return cls(images.rows, boxes.rows, boxes.classes, partial=images.classes)
 
     def save(self, folder: Path) -> None:
-        tables.write(folder / "images.parquet", self.images)
+        tables.write(folder / "images.parquet", self.images, self.partial)
         tables.write(folder / "boxes.parquet", self.boxes, self.classes)
 
     def only(self, images: pl.Expr) -> Self:
         """The images whose `image` passes a test, with their boxes."""
-        return type(self)(self.images.filter(images), self.boxes.filter(images), self.classes)
+        return replace(self, images=self.images.filter(images), boxes=self.boxes.filter(images))
 
     @property
     def targets(self) -> pl.DataFrame:

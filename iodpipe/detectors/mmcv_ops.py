@@ -27,6 +27,14 @@ class _Extension(ModuleType):
         grown = boxes + boxes.new_tensor([0, 0, offset, offset])
         return torchvision.ops.nms(grown, scores, iou_threshold)
 
+    @staticmethod
+    def roi_align_forward(features: Tensor, rois: Tensor, out: Tensor, *_: Tensor, **given: Any) -> None:
+        """For a user's stock config. Our own asks mmcv for torchvision's, which has a backward pass too."""
+        if given["pool_mode"] != 1:
+            raise NotImplementedError("iodpipe has no stand-in for RoIAlign's max pooling")
+        options = {name: given[name] for name in ("spatial_scale", "sampling_ratio", "aligned")}
+        out.copy_(torchvision.ops.roi_align(features, rois, out.shape[2:], **options))
+
 
 def install() -> None:
     """Call before the first import of `mmdet.models`."""

@@ -32,10 +32,10 @@ def combined(truths: list[Dataset]) -> Dataset:
 
 def is_labelled(truth: Dataset) -> pl.Expr:
     """Whether the data set says where a box table's row could be right."""
-    return pl.all_horizontal(
-        pl.col(name).is_in(rows[name].unique().implode())
-        for name, rows in zip(tables.LABELLED, (truth.images, truth.boxes), strict=True)
-    )
+    image, name, pair = pl.col("image"), pl.col("class_name"), pl.struct(*tables.LABELLED)
+    everywhere = list(set(truth.boxes["class_name"]) - set(truth.partial))
+    pairs = truth.boxes.filter(name.is_in(truth.partial)).select(pair.implode()).to_series()
+    return (image.is_in(truth.images["image"].implode()) & name.is_in(everywhere)) | pair.is_in(pairs)
 
 
 def with_its_images(rows: pl.DataFrame, truth: Dataset, file: Path) -> pl.DataFrame:

@@ -1,8 +1,11 @@
 """A stock mmdet config and checkpoint, in our terms."""
 
 from dataclasses import dataclass
+from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from mmengine import Config, ConfigDict
 from torch import Tensor
@@ -51,11 +54,11 @@ class Stock:
                 "List them in order, as in `start: {config: …, checkpoint: …, classes: [cat, dog]}`."
             )
         # mmengine puts each file's name on a line of its own, above its text.
-        files = [
+        bases = [
             Path(line) for line in config.text.splitlines() if line.startswith("/") and Path(line).is_file()
         ]
         own = {key: checked.get(key) for key in recipe}
-        return Stock(kinds[kind], own, classes, model, weights, [file, *files])
+        return Stock(kinds[kind], own, classes, model, weights, [file, *bases])
 
 
 def _read_config(file: Path) -> Config:
@@ -63,12 +66,18 @@ def _read_config(file: Path) -> Config:
     if not file.is_file():
         raise UserError(f"{file} doesn't exist (looked from {Path.cwd()}).")
     try:
-        return Config.fromfile(file, import_custom_modules=False, lazy_import=False)
+        # For a base such as mmdet::gfl/…, mmengine would ask pkg_resources, which setuptools has dropped.
+        with patch.multiple("mmengine.config.config", is_installed=find_spec, get_installed_path=_folder_of):
+            return Config.fromfile(file, import_custom_modules=False, lazy_import=False)
     except Exception as error:
         raise UserError(
             f"mmengine can't read {file}: {type(error).__name__}: {error}. "
             "The copy that mmdet leaves in its work_dir stands alone, and works."
         ) from None
+
+
+def _folder_of(package: str) -> str:
+    return str(files(package))
 
 
 def _innermost(loader: dict[str, Any]) -> dict[str, Any]:

@@ -40,6 +40,7 @@ class Curriculum:
 
     def __init__(self, jobs: Jobs, config: Experiment, survey: Survey) -> None:
         self._jobs, self._config, self.groups = jobs, config, survey.groups
+        self._complete = [False] * bool(config.start) + [batch.complete for batch in config.batches]
         self.data = [self._ingest_all(splits, index) for index, splits in enumerate(survey.data)]
         self.steps: dict[int, Step] = {}
         """Without step 0, if that is a start model whose images are not given."""
@@ -76,16 +77,15 @@ class Curriculum:
             self.steps[index], self.new_boxes[index] = step, step.labels
 
     def _from_batches(self) -> None:
-        complete = [False] * bool(self._config.start) + [batch.complete for batch in self._config.batches]
         known: list[str] = []
         for index, (new, data) in enumerate(zip(self.groups, self.data, strict=True)):
             known += new
             if train := data.get("train"):
                 title, protocol = f"step {index}", self._config.images
                 shown = [name for name in known if name in train.fingerprint.shown]
-                labelled = known if complete[index] else [name for name in new if name in shown]
+                labelled = known if self._complete[index] else [name for name in new if name in shown]
                 step = self._split(title, train, shown, index, protocol, labelled=labelled)
-                self.steps[index] = merged(self._jobs, title, [step], step) if complete[index] else step
+                self.steps[index] = merged(self._jobs, title, [step], step) if self._complete[index] else step
                 if index and new:
                     self.new_boxes[index] = self._split(title, train, new, index, protocol).labels
 
@@ -127,6 +127,13 @@ class Curriculum:
         whole = data["train"]
         # With one data set for all steps, the choice must not depend on boxes that are still hidden.
         wanted = [f"--class={name}" for name in whole.fingerprint.shown if self._config.batches]
+        if index and not self._complete[index]:
+            wanted += [
+                f"--partial={name}"
+                for group in self.groups[:index]
+                for name in group
+                if name in whole.fingerprint.shown
+            ]
         parts = self._jobs.add(
             "hold-out", f"{own}train data", whole.folder, f"--fraction={self._config.hold_out}", *wanted
         )

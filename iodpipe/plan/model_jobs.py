@@ -1,5 +1,6 @@
 """The jobs that make one seed's models."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,11 +42,12 @@ def adopted(jobs: Jobs, start: Start, model: FirstModel) -> list[Input]:
 class ModelJobs:
     jobs: Jobs
     config: Experiment
-    imagenet: Input | None
+    imagenet: Callable[[], Input | None]
+    """Called only when needed: a start model may name a file that is long gone."""
     seed: int
 
     def from_imagenet(self, title: str, labels: Input, assigner: str, stage: str = "train") -> Input:
-        start: list[str | Input] = ["--imagenet", self.imagenet] if self.imagenet else []
+        start: list[str | Input] = ["--imagenet", file] if (file := self.imagenet()) else []
         return self.jobs.add(stage, title, labels, *start, *self._options(self.config.train, assigner))
 
     def from_previous(

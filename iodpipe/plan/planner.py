@@ -1,6 +1,7 @@
 """The jobs of one detector and scenario, and the readable names of their results."""
 
 from dataclasses import replace
+from functools import cache, partial
 
 from iodpipe.config.experiment import Experiment
 from iodpipe.config.methods import Method
@@ -28,7 +29,7 @@ class Plan:
         self.curriculum = Curriculum(jobs, config, survey)
         self._jobs, self._config, self._start, self._prefix = jobs, config, start, prefix
         self._steps, self._scores = self.curriculum.steps, ScoreJobs(jobs, self.curriculum, config.shard_size)
-        imagenet = imagenet_weights(jobs, config.train.weights)
+        imagenet = cache(partial(imagenet_weights, jobs, config.train.weights))
         for method in config.methods:
             plan_runs = self._joint if method.joint else self._incremental
             for seed in config.seeds:

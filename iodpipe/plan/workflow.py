@@ -125,11 +125,11 @@ class Workflow(Frozen):
         if not self._snakemake.local_exec:
             for key, job in self._jobs.items():
                 write_text(job.folder / _FROZEN, json.dumps(self._order(key)))
-        if self.view_marker.exists():
-            return []
         if self._snakemake.executor_plugin and not self._snakemake.dryrun:
             for file in (self.manifest_file, self.folder / PLANNED):
                 self.project.manifest.write(file)
+        if self.view_marker.exists():
+            return []
         # Only a file that is newer than its outputs reruns a workflow that imports ours.
         write_text(news := self.manifest_file.with_name("asked.txt"), str(time.time()))
         finished = (job for job in self._jobs.values() if job.marker.exists())

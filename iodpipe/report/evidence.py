@@ -37,7 +37,11 @@ def of_labels(outcome: Outcome, run: Run, pictures: int) -> dict[str, Any] | Non
     for tile in gallery.tiles(dump, Filter(), pictures, LONG_SIDE):
         with suppress(OSError, UserError):  # The images may be gone by now.
             tiles.append({"url": picture_url(tile.picture()), "caption": tile.caption})
-    return found | {"gallery": tiles, "calibration": _calibration(dump, _annotations(outcome, "train"))}
+    hidden = outcome.variant.settings["data"]  # A step's own data has no hidden annotations.
+    return found | {
+        "gallery": tiles,
+        "calibration": hidden and _calibration(dump, _annotations(outcome, "train")),
+    }
 
 
 def _histograms(dump: Dump) -> list[dict[str, Any]]:
@@ -56,11 +60,8 @@ def _histograms(dump: Dump) -> list[dict[str, Any]]:
 
 
 def _calibration(dump: Dump, truth: Dataset) -> str | None:
-    """Only for classes whose hidden annotations exist."""
-    known = pl.col("class_name").is_in(truth.boxes["class_name"].unique().implode())
-    seen = pl.col("image").is_in(truth.images["image"].implode())
     drawn = pl.int_range(pl.len()).shuffle(seed=0).over("kept") < PLOTTED_BOXES // 2
-    boxes = dump.boxes().filter(known, seen).filter(drawn).collect()
+    boxes = dump.boxes().filter(drawn).collect()
     return (
         charts.calibration(boxes.with_columns(best_overlap(boxes, truth.boxes, "class_name")))
         if boxes.height

@@ -19,8 +19,12 @@ def show_status(folder: Path) -> None:
         if now in ("running", "stopped"):
             active.append((now, f"{artifact.stage} {artifact.title}", last_line(out)))
     states = get_args(State)
+    ready = (folder / PUBLISHED).exists() and Manifest.read(folder / PUBLISHED) == manifest
     done = sum(own["done"] for own in counts.values())
-    print(f"{manifest.name}: {done} of {len(manifest.artifacts)} jobs are done")
+    print(
+        f"{manifest.name}: {done} of {len(manifest.artifacts)} jobs are done.",
+        *["Its results are ready."] * ready,
+    )
     print_table(
         ["stage", *states], ([stage, *(own[name] or "" for name in states)] for stage, own in counts.items())
     )

@@ -15,7 +15,7 @@ _DETR = (
 )
 _RCNN = (
     f"{_FPN}, rpn_head=dict(in_channels=64, feat_channels=64), roi_head=dict("
-    "bbox_roi_extractor=dict(out_channels=64, roi_layer=dict(use_torchvision=True)),"
+    "bbox_roi_extractor=dict(out_channels=64),"
     "bbox_head=dict(in_channels=64, fc_out_channels=64, num_classes=3))"
 )
 MODELS = {

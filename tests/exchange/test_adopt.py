@@ -89,6 +89,12 @@ def test_a_missing_or_spare_weight_is_an_error(here, change):
         adopt(*(f"--class={name}" for name in NAMES))
 
 
+def test_a_base_config_by_mmdets_name(here):
+    stock_files()
+    Path("my.py").write_text(Path("my.py").read_text().replace(f"{SHIPPED}/", "mmdet::"))
+    assert adopt()[0].classes == list(NAMES)
+
+
 def test_class_names_come_from_the_user_the_checkpoint_or_the_config(here):
     stock_files(meta={"CLASSES": NAMES})
     assert read_checkpoint(Path("my.pth"))[1] == list(NAMES)
@@ -148,7 +154,7 @@ def test_the_plan_follows_a_base_config_and_outlives_the_files(here):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    ["gfl/gfl_x101-32x4d_fpn_ms-2x_coco.py", *(base for base, _ in MODELS.values() if "rcnn" not in base)],
+    ["gfl/gfl_x101-32x4d_fpn_ms-2x_coco.py", *(base for base, _ in MODELS.values())],
 )
 def test_shipped_configs_are_adopted_at_their_real_size(here, name):
     init_default_scope("mmdet")

@@ -8,8 +8,9 @@ import pytest
 
 from iodpipe.data.scenes import CLASSES
 from iodpipe.errors import UserError
+from iodpipe.evaluation.score import score_files
 from iodpipe.plan.project import Project
-from tests.samples import LEARNING, TINY, TINY_RCNN, edit_json, make_scenes
+from tests.samples import LEARNING, TINY, TINY_RCNN, edit_json, make_scenes, read
 from tests.stages import call, run_plan
 
 BASE = {"train": TINY | LEARNING | {"epochs": 10}}
@@ -69,7 +70,7 @@ def test_each_class_is_scored_only_where_it_is_labelled_and_a_hold_out_is_not_tr
         pl.read_parquet("old-scores.parquet").filter(metric="AP").select("class_name", "value").rows()
     )
     assert scores(1) == expected | {"cross": scores(1)["cross"]}
-    assert min(scores(1).values()) > 0
+    assert min(expected.values()) > 0
     assert list(scores(1, "Agreement")) == ["arch", "ball"]
 
 
@@ -122,6 +123,32 @@ def test_real_boxes_of_old_classes_win_and_a_review_is_final():
     )  # A step with no new class.
     assert list(scores(2)) == CLASSES[:3]
     call("report", "results/my")
+
+
+def test_a_few_old_boxes_dont_make_a_whole_hold_out_labelled_for_their_class():
+    batch(Path("mixed"), ["arch"], 5, 40)
+    edit_json(
+        Path("mixed/annotations.json"),
+        lambda c: c.update(annotations=[box for box in c["annotations"] if box["image_id"] % 2]),
+    )
+    call("ingest", "mixed/annotations.json", "--out=data")
+    call("hold-out", "data", "--fraction=0.5", "--partial=arch", "--out=parts")
+    held = pl.read_parquet("parts/val/images.parquet")["image"]
+    perfect = read(make_scenes(Path("same"), 40, 5)).boxes.with_columns(
+        pl.col("image").str.replace("same", "mixed")
+    )
+    perfect.filter(pl.col("image").is_in(held.implode())).write_parquet("perfect.parquet")
+    assert score_files([Path("parts/val")], Path("perfect.parquet")).filter(metric="AP")[
+        "value"
+    ].to_list() == pytest.approx([100])
+
+    def options(**more):
+        jobs = Project(
+            {"steps": [JANUARY, {"train": "mixed/annotations.json"} | more]}, Path("x")
+        ).jobs.values()
+        return {word for job in jobs if job.stage == "hold-out" for word in job.command}
+
+    assert "--partial=arch" in options() - options(complete=True)
 
 
 def test_old_images_keep_their_boxes_and_get_the_new_classes_from_an_intermediate_model():

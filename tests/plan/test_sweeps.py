@@ -118,6 +118,24 @@ def test_a_sweep_runs_and_its_metrics_tell_the_runs_apart(here, capsys):
     assert [path.name for path in Path("results/my").iterdir() if path.is_dir()] == ["psedet"]
 
 
+def test_shards_hold_every_image_once(here):
+    config = {
+        "data": SCENES,
+        "steps": "3+3",
+        "images": "all",
+        "detector": "faster_rcnn",
+        "methods": "fachd",
+        "shard_size": 3,
+    }
+    ran = run_plan(config | {"train": TINIES["faster_rcnn"]})
+    for stage, shards, images in [("label", 4, 10), ("teacher-targets", 4, 10), ("predict", 2, 4)]:
+        outs = [job.out for job in ran if job.stage == stage][:shards]
+        tables = (pl.read_parquet(out / "images.parquet" if out.is_dir() else out) for out in outs)
+        seen = [image for table in tables for image in table["image"].unique()]
+        assert len(seen) == len(set(seen)) == images
+    assert pl.read_parquet("results/my/fachd/seed0/step1/detections.parquet")["image"].n_unique() == 4
+
+
 def test_plan_prints_steps_and_jobs_and_runs_nothing(here):
     make_scenes(here / "train", 20)
     (here / "my.yaml").write_text("data: {train: train/annotations.json}\nsteps: 2+1\nimages: disjoint\n")
