@@ -26,7 +26,7 @@ else:
         for file in files:
             refuse_repeated_keys(file)
         plan = Workflow(config, files[-1] if files else Path("config"), workflow)
-    for notice in plan.project.notices:
+    for notice in [*plan.project.notices, *plan.project.obstacles]:
         logger.warning(notice)
 
 # SLURM and Ctrl-C signal every process. The shell and tee must stay until a training has saved.

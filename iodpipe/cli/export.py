@@ -29,6 +29,8 @@ def export(
 
             write_mmdet(source, draft)
         return log.info(f"Stock mmdet loads {out / 'config.py'} and {out / 'checkpoint.pth'}.")
+    if by_suffix.get(out.suffix.lower()) != to:
+        raise UserError(f"--out is {out}. Labels go to a .json file, and ONNX to a .onnx file.")
     if out.exists():  # It may hold a review.
         raise UserError(f"{out} already exists. Remove it, or choose another name.")
     with atomic(out) as draft:
@@ -39,4 +41,6 @@ def export(
         from iodpipe.exchange.to_coco import write_coco
 
         write_coco(source, draft, image_root or out.parent)
-    return log.info(f"After the review, use it as the step {{train: {out}, complete: true}}.")
+    return log.info(
+        f"Save the reviewed file in {image_root or out.parent}/, and use it as a step with `complete: true`."
+    )

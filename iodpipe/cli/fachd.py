@@ -13,7 +13,7 @@ from iodpipe.cli.parameters import (
     Shard,
     mapping,
     part_of,
-    require_distinct,
+    require_replaceable,
 )
 from iodpipe.files import new_folder
 
@@ -43,7 +43,7 @@ def prototypes(model: Model, labels: Labels, out: OutFile, overrides: Overrides 
     from iodpipe.config.methods import Replay
     from iodpipe.data import tables
 
-    require_distinct(out, labels)
+    require_replaceable(out, labels, suffix=".safetensors")
     settings, rows = (
         Replay.parse(mapping(overrides, "--set"), "--set"),
         tables.read(labels, tables.LABELS).rows,
@@ -65,7 +65,7 @@ def drift(
     from iodpipe.config.methods import Replay
     from iodpipe.data import tables
 
-    require_distinct(out, labels)
+    require_replaceable(out, labels, suffix=".safetensors")
     settings, rows = (
         Replay.parse(mapping(overrides, "--set"), "--set"),
         tables.read(labels, tables.LABELS).rows,

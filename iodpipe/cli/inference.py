@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import Images, Model, OutFile, Shard, mapping, part_of, require_distinct
+from iodpipe.cli.parameters import Images, Model, OutFile, Shard, mapping, part_of, require_replaceable
 from iodpipe.files import new_folder
 from iodpipe.progress import log
 
@@ -25,7 +25,7 @@ def label(
     from iodpipe.data import tables
     from iodpipe.data.images import listed
 
-    require_distinct(out, images, *skip or [])
+    require_replaceable(out, images, *skip or [])
     settings = Views.parse(mapping(views, "--views"), "--views")
     paths = part_of(sorted(set(listed(images)).difference(*map(listed, skip or []))), shard)
 
@@ -53,7 +53,7 @@ def predict(
     from iodpipe.data import tables
     from iodpipe.data.images import listed
 
-    require_distinct(out, *images)
+    require_replaceable(out, *images)
     paths = part_of(list(dict.fromkeys(path for source in images for path in listed(source))), shard)
     with new_folder(draw) if draw else nullcontext() as pictures:
         from iodpipe import drawing
@@ -78,7 +78,7 @@ def gather(
 
     from iodpipe.data import tables
 
-    require_distinct(out, *parts)
+    require_replaceable(out, *parts)
     found = [tables.read(part, tables.BOXES) for part in parts]
     rows = pl.concat(table.rows.with_columns(part=index) for index, table in enumerate(found))
     rows = rows.filter(pl.col("part") == pl.col("part").min().over("image")).drop("part")

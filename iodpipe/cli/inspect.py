@@ -54,6 +54,8 @@ def inspect(
         raise UserError(
             "Give one of --rows, --diff, --truth, --sheet and --draw, and one of --csv and --json."
         )
+    if min_score is not None and max_score is not None and min_score > max_score:
+        raise UserError("--min-score is over --max-score, so no box could pass.")
     dump, wanted = Dump.open(table), Filter(tuple(classes or ()), min_score, max_score, source, image)
     try:
         dump.require_classes(wanted.classes)
@@ -105,7 +107,7 @@ def _draw(dump: "Dump", wanted: "Filter", count: int, sheet: Path | None, folder
         raise UserError("--sheet takes a .png or .jpg file, and a --limit of at most 400.")
     tiles = gallery.tiles(dump, wanted, count, 400 if sheet else None)
     if not tiles:
-        raise UserError(f"No box of {dump.file} passes the filters, so there is nothing to draw.")
+        raise UserError(f"{dump.file} has no such box, so there is nothing to draw.")
     if sheet:
         if sheet.exists() and any(sheet.samefile(tile.path) for tile in tiles):
             raise UserError(f"--sheet would replace the image {sheet}. Choose another name.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import Candidates, OutFile, OutFolder, given, require_distinct
+from iodpipe.cli.parameters import Candidates, OutFile, OutFolder, given, require_replaceable
 from iodpipe.files import new_folder
 from iodpipe.progress import log
 
@@ -19,7 +19,7 @@ def pool(
     from iodpipe.data import tables
     from iodpipe.labels import temporal
 
-    require_distinct(out, images, *dumps)
+    require_replaceable(out, images, *dumps)
     wanted = tables.read(images, tables.IMAGES).rows
     pooled = temporal.pool([tables.read(dump, tables.CANDIDATES) for dump in dumps], wanted)
     tables.write(out, pooled.rows, pooled.classes)
@@ -44,7 +44,7 @@ def fit_thresholds(
     from iodpipe.data import tables
     from iodpipe.labels import thresholds
 
-    require_distinct(out, candidates)
+    require_replaceable(out, candidates)
     selector = Selector.parse(
         given(queue=queue, fixed=fixed, mixture=mixture, file=file, noise=noise), "fit-thresholds"
     )
@@ -69,6 +69,8 @@ def union(
     ] = None,
 ) -> None:
     """Write a student's labels.parquet, and candidates.parquet with what was decided."""
+    import polars as pl
+
     from iodpipe.config.methods import Calibration
     from iodpipe.data import tables
     from iodpipe.labels import risk
@@ -86,5 +88,7 @@ def union(
         tables.write(draft / "candidates.parquet", decided, pooled.classes)
         tables.write(draft / "labels.parquet", labels.rows, labels.classes)
     log.info(f"{real.rows.height} real boxes, and {decided['kept'].sum()} of {decided.height} candidates")
-    if risks := risk.at_risk(labels.rows, pooled.classes):
+    # Under replay there are candidates of the new classes too, by a model of this very step.
+    new = pooled.rows.filter(pl.col("step") > 0, step=real.rows["step"].max() or 0)["class_name"].unique()
+    if risks := risk.at_risk(labels.rows, [name for name in pooled.classes if name not in new]):
         log.warning(risk.warning(risks))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import SHARED, OutFile, OutFolder, given, mapping
+from iodpipe.cli.parameters import SHARED, OutFile, OutFolder, given, mapping, require_replaceable
 from iodpipe.errors import UserError
 from iodpipe.files import atomic, new_folder
 
@@ -53,6 +53,7 @@ def fetch_weights(
     """Download ImageNet weights from Hugging Face, so that training needs no network."""
     from iodpipe.weights import imagenet_file
 
+    require_replaceable(out, suffix=".safetensors")
     with atomic(out) as draft:
         shutil.copyfile(imagenet_file(name), draft)
 

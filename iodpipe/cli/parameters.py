@@ -56,6 +56,11 @@ def part_of(paths: list[str], shard: tuple[int, int]) -> list[str]:
     return paths[index::count]
 
 
-def require_distinct(out: Path, *inputs: Path) -> None:
+def require_replaceable(out: Path, *inputs: Path, suffix: str = ".parquet") -> None:
+    """An output may replace an earlier one, and nothing else."""
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise UserError(f"--out would replace the input {out}. Choose another name.")
+    if out.is_symlink():
+        raise UserError(f"--out would replace the link {out}. Choose another name.")
+    if out.suffix.lower() != suffix and (out.suffix or out.exists()):
+        raise UserError(f"--out is {out}, but this writes a {suffix} file. Name it so.")

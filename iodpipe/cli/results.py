@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import SOURCE_HELP, Folder, Json, OutFile, require_distinct
+from iodpipe.cli.parameters import SOURCE_HELP, Folder, Json, OutFile, require_replaceable
 from iodpipe.progress import log
 
 
@@ -22,7 +22,7 @@ def evaluate(
     from iodpipe.evaluation.score import score_files
 
     if out:
-        require_distinct(out, *truth, detections)
+        require_replaceable(out, *truth, detections)
     scores = score_files(truth, detections)
     means = {metric: scores.filter(metric=metric)["value"].mean() for metric in METRICS}
     if out:
@@ -44,7 +44,7 @@ def agree(
     from iodpipe.data import tables
     from iodpipe.evaluation.diagnostics import agreement
 
-    require_distinct(out, teacher, student)
+    require_replaceable(out, teacher, student)
     tables.write(out, agreement(*(tables.read(file, tables.BOXES) for file in (teacher, student))))
 
 
@@ -58,7 +58,7 @@ def score_labels(
     from iodpipe.evaluation.diagnostics import label_scores
     from iodpipe.evaluation.truth import read_truth, with_its_images
 
-    require_distinct(out, candidates, truth)
+    require_replaceable(out, candidates, truth)
     table, data = tables.read(candidates, tables.DECIDED), read_truth(truth)[0]
     tables.write(
         out, label_scores(tables.Table(with_its_images(table.rows, data, candidates), table.classes), data)

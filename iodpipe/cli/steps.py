@@ -21,6 +21,7 @@ def hold_out(
     partial: Annotated[
         list[str] | None, Option(help="A class to score only in images with a box of it.")
     ] = None,
+    unscored: Annotated[list[str] | None, Option(help="A class whose boxes val leaves out.")] = None,
 ) -> None:
     """Part a data set into the folders train and val."""
     from iodpipe.data.dataset import Dataset
@@ -29,7 +30,8 @@ def hold_out(
     with new_folder(out) as draft:
         train, val = hold_out(Dataset.load(data), fraction, classes or [])
         train.save(draft / "train")
-        replace(val, partial=partial or []).save(draft / "val")
+        boxes = val.boxes.filter(~val.boxes["class_name"].is_in(unscored or []))
+        replace(val, boxes=boxes, partial=partial or []).save(draft / "val")
     log.info(f"{train.images.height} images for training, and {val.images.height} for validation")
 
 

@@ -80,6 +80,9 @@ class Experiment(Training):
     @classmethod
     def _pair_overrides(cls, given: Any) -> Any:
         """`train` holds in every step, and `increment` then overrides it after step 0."""
+        if misplaced := given.keys() & Method.model_fields.keys() - cls.model_fields.keys():
+            key = min(misplaced)
+            raise ValueError(f"`{key}` belongs to a method, as in `methods: [{{name: psedet, {key}: …}}]`.")
         return given | {"increment": (given.get("train") or {}, given.get("increment") or {})}
 
     @field_validator("increment", mode="before")
@@ -119,27 +122,25 @@ class Experiment(Training):
 
     @model_validator(mode="after")
     def _one_class_order(self) -> Self:
+        if self.batches and isinstance(self.classes, list):
+            raise ValueError("list `classes` in their step, as in {train: a.json, classes: [cat, dog]}.")
         if isinstance(self.steps, list) and not self.batches and self.classes != "alphabetical":
             raise ValueError("`classes` has no effect when `steps` names the classes. Remove it.")
         return self
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
-        faults = {
-            "`data` is required, unless each step has its own, as in `steps: [{train: a.json}]`.": not (
-                self.data or self.batches
-            ),
-            "`data` has no effect when each step has its own. Remove it.": self.data and self.batches,
-            "`start` needs steps with their own data, as in `steps: [{train: new.json}]`.": self.start
-            and not self.batches,
-            "`images: disjoint` shares out one data set, but each step has its own.": self.batches
-            and self.images == "disjoint",
-            "methods: a joint model trains on all steps' data, so it can't follow `start`.": self.start
-            and any(method.joint for method in self.methods),
-        }
-        for message, found in faults.items():
-            if found:
-                raise ValueError(message)
+        if self.batches:
+            if self.data:
+                raise ValueError("`data` has no effect when each step has its own. Remove it.")
+            if self.images == "disjoint":
+                raise ValueError("`images: disjoint` shares out one data set, but each step has its own.")
+            if self.start and any(method.joint for method in self.methods):
+                raise ValueError("methods: joint trains on all steps' data, so it can't follow `start`.")
+        elif self.start:
+            raise ValueError("`start` needs steps with their own data, as in `steps: [{train: new.json}]`.")
+        elif not self.data:
+            raise ValueError("`data` is required, unless each step has its own: `steps: [{train: a.json}]`.")
         return self
 
     @property

@@ -87,6 +87,8 @@ class Data(_Splits):
 class Batch(Data):
     """One step's own data."""
 
+    classes: list[str] | None = None
+    """Which of its new classes to learn, if not all."""
     complete: bool = False
     """Whether every object of every old class has a box too, as after a review."""
 
@@ -108,10 +110,7 @@ class Start(_Splits):
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:
-        if not (
-            self.config and self.checkpoint
-            if not self.model
-            else not (self.config or self.checkpoint or self.classes)
-        ):
+        stock = self.config and self.checkpoint and not self.model
+        if not (stock or (self.model and not (self.config or self.checkpoint or self.classes))):
             raise ValueError("give a model folder, or {config: my.py, checkpoint: my.pth} from mmdet.")
         return self

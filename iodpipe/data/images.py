@@ -84,6 +84,8 @@ def decode(path: str) -> np.ndarray:
     """uint8 RGB pixels, [height, width, 3], whatever the file's depth and channels."""
     import cv2  # Table stages import this module too, and needn't wait for OpenCV.
 
+    if not os.path.isfile(path):
+        raise UserError(f"The image {path} doesn't exist (looked from {Path.cwd()}).")
     pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB)
     if pixels is None:
         raise UserError(f"{path} can't be decoded. Restore it, or take it out of the data set.")

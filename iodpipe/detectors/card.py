@@ -34,6 +34,10 @@ class Card(Settings):
 
     @staticmethod
     def read(folder: Path) -> "Card":
+        if folder.is_symlink() and not folder.exists():
+            raise UserError(f"{folder} is a broken link. Copy a result out of its folder with `cp -rL`.")
+        if (folder / "checkpoint.pth").exists():
+            raise UserError(f"{folder} is for mmdet. Start from it as {{config: …, checkpoint: …}}.")
         if not (folder / CARD).is_file():
             raise UserError(
                 f"{folder} is not a model folder: it has no {CARD}. Give one such as …/step1/model."

@@ -87,6 +87,8 @@ def against_truth(dump: Dump, source: Path, wanted: Filter) -> pl.DataFrame:
     )
     if rows.is_empty():
         raise UserError(f"{dump.file} has no pseudo-label or detection to hold against the truth.")
+    if set(rows["class_name"]).isdisjoint(truth.boxes["class_name"]):
+        raise UserError(f"{source} has no box of any class that {dump.file} has candidates of.")
     seen = truth.only(pl.col("image").is_in(images["image"].implode()))
     quality = label_quality(with_its_images(rows, truth, dump.file), seen)
     found = rows.select(pl.col("class_name").unique()).join(quality, on="class_name", how="left")

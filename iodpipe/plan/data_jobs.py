@@ -1,6 +1,7 @@
 """The jobs that read an experiment's data and split it into steps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from iodpipe.config.sources import Public, Scenes
 from iodpipe.data.public import PUBLIC
 from iodpipe.plan.fingerprint import Fingerprint
 from iodpipe.plan.job import VERSIONS, Input, Jobs
-from iodpipe.plan.survey import Seen, Splits, Survey
+from iodpipe.plan.survey import Seen, Survey
 
 
 class Images(NamedTuple):
@@ -23,7 +24,10 @@ class Ingested(NamedTuple):
     folder: Input
     images: Images
     fingerprint: Fingerprint
-    gone: bool
+
+    @property
+    def gone(self) -> bool:
+        return self.fingerprint.gone
 
 
 class Step(NamedTuple):
@@ -41,7 +45,10 @@ class Curriculum:
     def __init__(self, jobs: Jobs, config: Experiment, survey: Survey) -> None:
         self._jobs, self._config, self.groups = jobs, config, survey.groups
         self._complete = [False] * bool(config.start) + [batch.complete for batch in config.batches]
-        self.data = [self._ingest_all(splits, index) for index, splits in enumerate(survey.data)]
+        self._survey = survey
+        self.data: list[dict[str, Ingested]] = []
+        for index in range(len(survey.data)):
+            self.data.append(self._ingest_all(index))
         self.steps: dict[int, Step] = {}
         """Without step 0, if that is a start model whose images are not given."""
         self.new_boxes: dict[int, Input] = {}
@@ -119,36 +126,43 @@ class Curriculum:
         table = Images((folder / "images.parquet").narrowed(images), train.images.most)
         return Step(folder, table, (folder / "labels.parquet").narrowed(labels), train.gone)
 
-    def _ingest_all(self, splits: Splits, index: int) -> dict[str, Ingested]:
+    def _ingest_all(self, index: int) -> dict[str, Ingested]:
         own = f"step {index} " if self._config.batches else ""
-        data = {split: self._ingest(f"{own}{split}", seen) for split, seen in splits.items()}
+        data = {
+            split: self._ingest(f"{own}{split}", seen) for split, seen in self._survey.data[index].items()
+        }
         if "val" in data or (self._config.start and index == 0):  # A start model has seen all of its images.
             return data
-        whole = data["train"]
-        # With one data set for all steps, the choice must not depend on boxes that are still hidden.
-        wanted = [f"--class={name}" for name in whole.fingerprint.shown if self._config.batches]
-        if index and not self._complete[index]:
-            wanted += [
-                f"--partial={name}"
-                for group in self.groups[:index]
-                for name in group
-                if name in whole.fingerprint.shown
-            ]
-        parts = self._jobs.add(
-            "hold-out", f"{own}train data", whole.folder, f"--fraction={self._config.hold_out}", *wanted
-        )
-        for split in ("train", "val"):
-            folder = parts / split
-            identity = Fingerprint.of_recipe(
-                folder.key, whole.fingerprint.classes, 0, whole.fingerprint.empty
-            )
-            data[split] = Ingested(
-                folder, Images(folder / "images.parquet", whole.images.most), identity, whole.gone
-            )
-        return data
+        if not self.groups[index] and index and "val" in self.data[-1]:  # As after a review.
+            return data | {"val": self.data[-1]["val"]}
+        return data | self._hold_out(f"{own}train data", data["train"], index)
+
+    def _hold_out(self, title: str, whole: Ingested, index: int) -> dict[str, Ingested]:
+        identity = whole.fingerprint
+        old = [name for group in self.groups[:index] for name in group if name in identity.shown]
+        earlier = (splits["train"].fingerprint for splits in self._survey.data[:index] if "train" in splits)
+        # Images that an earlier model has trained on would flatter its classes.
+        unscored = old if any(identity.contents & other.contents for other in earlier) else []
+        options = [
+            f"--fraction={self._config.hold_out}",
+            # With one data set for all steps, the choice must not depend on boxes that are still hidden.
+            *(f"--class={name}" for name in identity.shown if self._config.batches),
+            *(f"--unscored={name}" for name in unscored),
+            *(f"--partial={name}" for name in old if not (unscored or self._complete[index])),
+        ]
+        parts = self._jobs.add("hold-out", title, whole.folder, *options)
+
+        def part(folder: Input, empty: list[str]) -> Ingested:
+            own = replace(Fingerprint.of_recipe(folder.key, identity.classes, 0, empty), gone=whole.gone)
+            return Ingested(folder, Images(folder / "images.parquet", whole.images.most), own)
+
+        return {
+            "train": part(parts / "train", identity.empty),
+            "val": part(parts / "val", identity.empty + unscored),
+        }
 
     def _ingest(self, title: str, seen: Seen) -> Ingested:
-        (source, fingerprint, gone), jobs = seen, self._jobs
+        (source, fingerprint), jobs = seen, self._jobs
         if isinstance(source, Scenes):
             options = [f"--count={source.scenes}", f"--size={source.size}", f"--seed={source.seed}"]
             args = [jobs.add("scenes", f"{title} scenes", *options) / "annotations.json"]
@@ -159,7 +173,7 @@ class Curriculum:
             args = [Input((f"--fingerprint={fingerprint.whole}",), ""), Input.file(source, fingerprint.whole)]
         folder = jobs.add("ingest", f"{title} data", *args)
         images = (folder / "images.parquet").narrowed(VERSIONS["ingest"], fingerprint.images)
-        return Ingested(folder, Images(images, fingerprint.image_count), fingerprint, gone)
+        return Ingested(folder, Images(images, fingerprint.image_count), fingerprint)
 
 
 def sampled(jobs: Jobs, title: str, step: Step, per_class: int | str) -> Step:
@@ -176,5 +190,5 @@ def merged(jobs: Jobs, title: str, steps: list[Step], like: Step | None = None) 
     """Several steps' images and boxes as one step's. `like` is a step whose own files would be the same."""
     folder = jobs.add("merge", title, *(step.folder for step in steps))
     images = Images(folder / "images.parquet", sum(step.images.most for step in steps))
-    step = like or Step(folder, images, folder / "labels.parquet")
+    step = like or Step(folder, images, folder / "labels.parquet", any(step.gone for step in steps))
     return step._replace(labelled=folder / "labelled.parquet")

@@ -1,8 +1,9 @@
 """Identifying a user's data by its content, cheaply enough to do on every run."""
 
+import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from iodpipe.digests import digest, file_hash
@@ -22,6 +23,9 @@ class Fingerprint:
     image_count: int
     empty: list[str]
     """The classes without a target box."""
+    contents: frozenset[str] = frozenset()
+    """The hashes of its image files."""
+    gone: bool = False
 
     @property
     def shown(self) -> list[str]:
@@ -32,27 +36,39 @@ class Fingerprint:
         key: str, classes: Iterable[str], image_count: int, empty: Iterable[str] = ()
     ) -> "Fingerprint":
         """For data that doesn't exist yet, but that `key` determines."""
-        return Fingerprint(key, key, {name: digest(key, name) for name in classes}, image_count, list(empty))
+        by_class = {name: digest(key, name) for name in classes}
+        return Fingerprint(key, key, by_class, image_count, list(empty))
 
 
 def fingerprint(source: Path) -> Fingerprint | None:
     """Reads the data only if a file's size or mtime has changed. Once it is gone, its last value stands."""
     memo = Memo(source, VERSIONS["ingest"])
-    if memo.holds:
-        return Fingerprint(**memo.known["value"])
-    if not source.exists():
-        return None
+    gone = bool(memo.known) and (not source.exists() or _only_remains(source, memo))
+    if not (gone or memo.holds):
+        if not source.exists():
+            return None
+        _read(source, memo)
+    return Fingerprint(**memo.known["value"], contents=frozenset(memo.known["hashes"].values()), gone=gone)
 
+
+def _only_remains(source: Path, memo: Memo) -> bool:
+    """Whether all the images have been deleted, and nothing has come in their place."""
+    known = memo.known["stamps"]
+    if not memo.known["hashes"] or any(map(os.path.exists, memo.known["hashes"])):
+        return False
+    files = {*filter(os.path.isfile, known), *(str(path) for path in source.rglob("[!.]*") if path.is_file())}
+    return all(known.get(path) == stamp for path, stamp in stamps(files).items())
+
+
+def _read(source: Path, memo: Memo) -> None:
     # Imported here, since a run on unchanged data needs no table library.
     from iodpipe.data.dataset import Dataset
     from iodpipe.data.readers import read_listing
 
     before = stamps([source])
     listing = read_listing(source)
-    now, known = (
-        stamps([*listing.files, *listing.images]) | before,
-        memo.known or {"stamps": {}, "hashes": {}},
-    )
+    now = stamps([*listing.files, *listing.images]) | before
+    known = memo.known or {"stamps": {}, "hashes": {}}
     changed = [path for path in listing.images if known["stamps"].get(path, ()) != now[path]]
     data = Dataset.from_listing(listing, check_images=any(now[path] is None for path in listing.images))
     with ThreadPoolExecutor() as pool:
@@ -66,14 +82,12 @@ def fingerprint(source: Path) -> Fingerprint | None:
         )
         for rows in targets
     }
-    value = Fingerprint(
-        whole=digest(
-            list(hashes.items()), data.classes, [digest(rows.rows()) for rows in data.boxes.iter_slices()]
-        ),
-        images=digest(hashes),
-        classes={name: by_class.get(name, digest(name)) for name in data.classes},
-        image_count=len(hashes),
-        empty=[name for name in data.classes if name not in by_class],
-    )
-    memo.keep(asdict(value), now, hashes=hashes)
-    return value
+    boxes = [digest(rows.rows()) for rows in data.boxes.iter_slices()]
+    value = {
+        "whole": digest(list(hashes.items()), data.classes, boxes),
+        "images": digest(hashes),
+        "classes": {name: by_class.get(name, digest(name)) for name in data.classes},
+        "image_count": len(hashes),
+        "empty": [name for name in data.classes if name not in by_class],
+    }
+    memo.keep(value, now, hashes=hashes)

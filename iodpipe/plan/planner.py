@@ -1,11 +1,12 @@
 """The jobs of one detector and scenario, and the readable names of their results."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
 
 from iodpipe.config.experiment import Experiment
 from iodpipe.config.methods import Method
-from iodpipe.errors import UserError
+from iodpipe.errors import UserError, abridged
 from iodpipe.plan import data_jobs
 from iodpipe.plan.data_jobs import Curriculum, Step
 from iodpipe.plan.job import Input, Jobs
@@ -26,6 +27,9 @@ class Plan:
         self.runs: list[Run] = []
         self.results: list[Input] = []
         """What the runs refer to. Other jobs need only run if one of these is missing."""
+        self.notices: list[str] = []
+        self.obstacles: list[str] = []
+        """Why a run would fail, although it can be planned."""
         self.curriculum = Curriculum(jobs, config, survey)
         self._jobs, self._config, self._start, self._prefix = jobs, config, start, prefix
         self._steps, self._scores = self.curriculum.steps, ScoreJobs(jobs, self.curriculum, config.shard_size)
@@ -34,10 +38,27 @@ class Plan:
             plan_runs = self._joint if method.joint else self._incremental
             for seed in config.seeds:
                 plan_runs(method, ModelJobs(jobs, config, imagenet, seed))
+        if config.max_ap_loss is not None:
+            self._require_old_validation_data()
+
+    def _require_old_validation_data(self) -> None:
+        *earlier, _ = groups = self.curriculum.groups
+        parts = [part for part in self.curriculum.held_out("val", len(groups) - 1) if not part.gone]
+        scored = {name for part in parts for name in part.fingerprint.shown}
+        if unscored := [name for group in earlier for name in group if name not in scored]:
+            self.obstacles.append(f"`max_ap_loss` needs a `val` with boxes of {abridged(unscored)}.")
+
+    def _require_images(self, title: str, model: Input, steps: Iterable[Step]) -> None:
+        if any(step.gone for step in steps) and not model.stored:
+            self.obstacles.append(
+                f"{title} would have to be trained, but its images are gone. Restore them or the earlier "
+                "settings, or begin an experiment of another `name` with the last model as its `start`."
+            )
 
     def _joint(self, method: Method, trainer: ModelJobs) -> None:
         title, labels = f"{self._prefix}{method.name} seed {trainer.seed}", self.curriculum.joint_labels()
         model = trainer.from_imagenet(title, labels, self._config.assigner)
+        self._require_images(title, model, self._steps.values())
         last = len(self.curriculum.groups) - 1
         self._finish(title, method, trainer.seed, last, model, {"labels.parquet": labels}, [])
 
@@ -45,19 +66,16 @@ class Plan:
         teachers, with_prototypes = self._base(method, trainer)
         labeller = LabelJobs(self._jobs, method, trainer.seed, self._config.shard_size)
         for index in range(1, len(self.curriculum.groups)):
-            title, previous = (
-                f"{self._prefix}{method.name} seed {trainer.seed} step {index}",
-                teachers[-1].model,
-            )
+            title = f"{self._prefix}{method.name} seed {trainer.seed} step {index}"
+            previous = teachers[-1].model
             if method.needs_new_classes and not self.curriculum.groups[index]:
                 raise UserError(f"methods: {method.name} needs a new class in step {index}, which has none.")
             step, files, scores = self._steps[index], {"labels.parquet": self._steps[index].labels}, []
             if method.pseudo_labels:
                 asked = teachers if method.temporal else teachers[-1:]
                 step, files = self._labels(title, labeller, trainer, asked, index)
-                scores += (
-                    self._label_scores(title, labeller, asked, index) if self._config.score_labels else []
-                )
+                if self._config.score_labels:
+                    scores += self._label_scores(title, labeller, asked, index)
             teaching = []
             if method.distillation:
                 second = trainer.intermediate(
@@ -69,6 +87,7 @@ class Plan:
                 model = with_prototypes = trainer.replayed(
                     title, model, files["labels.parquet"], with_prototypes, method.replay
                 )
+            self._require_images(title, model, [step])
             if self._config.batches:
                 scores += self._scores.agreement(title, previous, model, index)
             teachers.append(Teacher(index, model))
@@ -82,6 +101,7 @@ class Plan:
         else:
             files = {"labels.parquet": self._steps[0].labels}
             models = [trainer.from_imagenet(title, self._steps[0].labels, self._config.base_assigner)]
+            self._require_images(title, models[-1], [self._steps[0]])
         if method.replay and not (self._start and self._start.prototypes):
             if 0 not in self._steps:
                 raise UserError(
@@ -113,25 +133,21 @@ class Plan:
         """The earlier steps' images that still exist, and the new classes' boxes in them."""
         if not (method := labeller.method).old_images:
             return [], []
-        second = Teacher(
-            index,
-            trainer.intermediate(title, self.curriculum.new_boxes[index], previous, method.distillation),
-        )
+        model = trainer.intermediate(title, self.curriculum.new_boxes[index], previous, method.distillation)
         old: list[Step] = []
         dumps = []
         for at in sorted(self._steps.keys() & range(index)):
             sample = data_jobs.sampled(self._jobs, f"step {at}", self._steps[at], method.old_images)
-            args = (
-                title,
-                second,
-                sample.images,
-                [part.images for part in (self._steps[index], *old)],
-                f"--step={index}",
-            )
+            done = [part.images for part in (self._steps[index], *old)]
+            args = (title, Teacher(index, model), sample.images, done, f"--step={index}")
             # If they went only after this step had used them, the step must stay as it is.
             if not sample.gone or replace(labeller, jobs=Jobs()).dump(*args).stored:
                 dumps.append(labeller.dump(*args))
                 old.append(sample)
+        if not old:
+            self.notices.append(
+                f"Step {index} has no old images to replay: they are gone, or no `start.train` names them."
+            )
         return old, dumps
 
     def _label_scores(
@@ -161,13 +177,5 @@ class Plan:
         scores["val"] += more
         self.results += [*files.values(), *scores["val"], *scores["test"]]
         paths = {split: [part.path for part in parts] for split, parts in scores.items() if parts}
-        self.runs.append(
-            Run(
-                method.name,
-                method.joint,
-                seed,
-                index,
-                {name: file.path for name, file in files.items()},
-                paths,
-            )
-        )
+        links = {name: file.path for name, file in files.items()}
+        self.runs.append(Run(method.name, method.joint, seed, index, links, paths))

@@ -21,6 +21,9 @@ class Project:
         self.parts: list[tuple[Experiment, Survey, Variant]] = []
         self.settings_of: dict[str, Experiment] = {}
         """By digest, the experiment that first asked for a job."""
+        self.notices: dict[str, None] = {}
+        self.obstacles: dict[str, None] = {}
+        """Like the notices, in order and each once. A dry run goes on in spite of them."""
         self._origin, self._surveyor = str(file), Surveyor()
         self._results: list[Input] = []
         for alternative in alternatives({"name": file.stem, **config}, self._origin):
@@ -34,15 +37,6 @@ class Project:
         self.jobs = Jobs(self.jobs.leading_to(self.final))
         artifacts = [Artifact(job.stage, job.title, str(job.out)) for job in self.jobs.values()]
         self.manifest = Manifest(self.config.name, [variant for *_, variant in self.parts], artifacts)
-
-    @property
-    def absent(self) -> list[Path]:
-        return list(dict.fromkeys(source for _, survey, _ in self.parts for source in survey.absent))
-
-    @property
-    def notices(self) -> list[str]:
-        notices = dict.fromkeys(notice for _, survey, _ in self.parts for notice in survey.notices)
-        return [*notices, *(f"{source} doesn't exist." for source in self.absent)]
 
     def pending(self) -> list[Job]:
         """The jobs that a run would start. What only a finished job needed is never made again."""
@@ -65,6 +59,12 @@ class Project:
             runs=plan.runs,
         )
         self._results += [*plan.results, *(part.folder for splits in data for part in splits.values())]
+        absent = (
+            f"{at} doesn't exist (looked from {Path.cwd()}). Correct it, or `data_root`."
+            for at in survey.absent
+        )
+        self.notices |= dict.fromkeys(survey.notices + plan.notices)
+        self.obstacles |= dict.fromkeys(absent if survey.absent else plan.obstacles)
         self.parts.append((config, survey, variant))
         self.settings_of = dict.fromkeys(self.jobs, config) | self.settings_of
 
@@ -73,10 +73,8 @@ class Project:
         if given.get("start") is None:
             return Experiment.parse(given, self._origin), None
         start = Start.parse(given["start"], f"{self._origin}: start")
-        if (
-            start.model
-            and (STORE.parent / str(given["name"])).resolve() in start.model.parent.resolve().parents
-        ):
+        own_results = (STORE.parent / str(given["name"])).resolve()
+        if start.model and own_results in start.model.parent.resolve().parents:
             raise UserError(
                 f"{self._origin}: start: {start.model} is among the results that this run would replace. "
                 "Add a line to `steps` instead, or choose another `name`."

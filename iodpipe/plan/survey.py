@@ -1,6 +1,7 @@
 """Looking at an experiment's data before any job starts: its identity, its classes and its faults."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from iodpipe.config.experiment import Experiment
 from iodpipe.config.sources import Batch, Public, Scenes, Source
 from iodpipe.data.public import PUBLIC
 from iodpipe.digests import digest
-from iodpipe.errors import UserError, abridged
+from iodpipe.errors import UserError, abridged, suggestion
 from iodpipe.plan.fingerprint import Fingerprint, fingerprint
 from iodpipe.plan.job import VERSIONS
 from iodpipe.plan.start import FirstModel
@@ -18,8 +19,6 @@ from iodpipe.plan.start import FirstModel
 class Seen(NamedTuple):
     source: Source
     fingerprint: Fingerprint
-    gone: bool
-    """It was there once."""
 
 
 Splits = dict[str, Seen]
@@ -42,7 +41,9 @@ class Surveyor:
         self._seen: dict[Source, Fingerprint | None] = {}
 
     def survey(self, config: Experiment, start: FirstModel | None) -> Survey:
-        return self._of_batches(config, start) if config.batches else self._of_one_data_set(config)
+        found = self._of_batches(config, start) if config.batches else self._of_one_data_set(config)
+        found.notices += _overlaps(found.data)
+        return found
 
     def _of_one_data_set(self, config: Experiment) -> Survey:
         sources, found = config.sources, Survey()
@@ -66,11 +67,13 @@ class Surveyor:
         for batch in config.batches:
             step = len(found.groups)
             splits = self._splits(batch.sources(config.data_root), [f"the classes of step {step}"], found)
-            known, shown = (
-                [name for group in found.groups for name in group],
-                splits["train"].fingerprint.shown,
-            )
-            new = scenario.ordered(config.classes, [name for name in shown if name not in known])
+            known = [name for group in found.groups for name in group]
+            shown = splits["train"].fingerprint.shown
+            for name in set() if found.absent else set(batch.classes or []) - set(shown):
+                raise UserError(f"{splits['train'].source} has no box of '{name}'. {suggestion(name, shown)}")
+            new = [
+                name for name in batch.classes or scenario.ordered(config.classes, shown) if name not in known
+            ]
             found.groups.append(new)
             found.data.append(splits)
             _refuse_respellings(splits["train"].source, new, known)
@@ -83,12 +86,10 @@ class Surveyor:
     def _splits(self, sources: dict[str, Source], stand_in_classes: list[str], found: Survey) -> Splits:
         splits = {}
         for split, source in sources.items():
-            value = self._identify(source)
-            gone = bool(value) and isinstance(source, Path) and not source.exists()
-            if not value:
+            if not (value := self._identify(source)):
                 found.absent.append(Path(str(source)))
                 value = Fingerprint.of_recipe(str(source), stand_in_classes, 1)
-            splits[split] = Seen(source, value, gone)
+            splits[split] = Seen(source, value)
         return splits
 
     def _identify(self, source: Source) -> Fingerprint | None:
@@ -118,7 +119,7 @@ def _stand_in_classes(config: Experiment) -> list[str]:
 
 def _lacking(where: str, splits: Splits, groups: dict[int, list[str]]) -> list[str]:
     notices = []
-    for split, (source, data, _) in splits.items():
+    for split, (source, data) in splits.items():
         for step, group in groups.items():
             if set(data.shown).isdisjoint(group):
                 raise UserError(
@@ -128,6 +129,18 @@ def _lacking(where: str, splits: Splits, groups: dict[int, list[str]]) -> list[s
         if lacking := [name for group in groups.values() for name in group if name not in data.shown]:
             notices.append(f"{where}.{split} has no box of {abridged(lacking)}.")
     return notices
+
+
+def _overlaps(data: list[Splits]) -> list[str]:
+    trained = {splits["train"].source: splits["train"].fingerprint for splits in data if "train" in splits}
+    held = {
+        seen.source: seen.fingerprint for splits in data for split, seen in splits.items() if split != "train"
+    }
+    return [
+        f"{count} image(s) of {source} are in {train} too, and will flatter the scores."
+        for (source, one), (train, other) in product(held.items(), trained.items())
+        if (count := len(one.contents & other.contents))
+    ]
 
 
 def _refuse_respellings(source: Source, new: list[str], known: list[str]) -> None:

@@ -95,10 +95,8 @@ class Workflow(Frozen):
 
     def start(self) -> None:
         """Called before the first job, and not in a dry run."""
-        for source in self.project.absent:
-            raise UserError(
-                f"{source} doesn't exist (looked from {Path.cwd()}). Correct the path, or `data_root`."
-            )
+        if self.project.obstacles:
+            raise UserError("\n".join(self.project.obstacles))
         if self._snakemake.overwrite_configfiles and not self._snakemake.local_exec:
             # Snakemake itself opens the config files in every cluster job, by when they may be half edited.
             write_text(frozen := self.manifest_file.with_name("config.json"), "{}")

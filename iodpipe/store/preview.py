@@ -46,6 +46,8 @@ def show_plan(project: Project, every_job: bool) -> None:
             ((stage, count, count - left[stage], left[stage]) for stage, count in total.items()),
         )
     print(f"{len(pending)} of {len(project.jobs)} jobs would run.", *project.notices, sep="\n")
+    for obstacle in project.obstacles:
+        print(f"It can't run yet: {obstacle}")
 
 
 def _image_counts(config: Experiment, survey: Survey) -> list[str]:
@@ -58,12 +60,12 @@ def _image_counts(config: Experiment, survey: Survey) -> list[str]:
             counts.append("start model")
         elif train.source in survey.absent:
             counts.append("?")
-        elif train.gone or not isinstance(train.source, Path):
+        elif train.fingerprint.gone or not isinstance(train.source, Path):
             exact = config.images == "all" and "val" in splits
             counts.append(f"{'' if exact else 'up to '}{train.fingerprint.image_count}")
         else:
             data, known = _read(train.source), [name for group in survey.groups[: step + 1] for name in group]
-            if "val" not in splits and not (config.start and step == 0):
+            if "val" not in splits and survey.groups[step] and not (config.start and step == 0):
                 data = hold_out(data, config.hold_out, train.fingerprint.shown if config.batches else [])[0]
             classes = (
                 [name for name in known if name in train.fingerprint.shown]

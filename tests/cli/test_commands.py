@@ -97,6 +97,14 @@ def test_bad_input_gets_one_line_and_leaves_nothing(here, command, message):
     assert (len(error.splitlines()), list(here.iterdir())) == (1, [])
 
 
+@pytest.mark.parametrize("out", ["photo.jpg", "found.csv", "link.parquet"])
+def test_an_output_replaces_no_file_of_another_kind(here, out):
+    (here / "photo.jpg").write_text("mine")
+    (here / "link.parquet").symlink_to("photo.jpg")
+    assert "--out" in iodpipe("predict", "model", "other.jpg", "--out", out, fails=True).stderr
+    assert (here / "link.parquet").read_text() == "mine"
+
+
 def test_of_two_runs_that_want_one_artifact_only_one_makes_it(here):
     with ThreadPoolExecutor() as pool:
         runs = list(

@@ -118,21 +118,69 @@ def test_real_boxes_of_old_classes_win_and_a_review_is_final():
         table(1, "labels").filter(class_name="arch").height == arch.filter(pl.col("image") != cleared).height
     )
 
-    run_plan(
-        TWO | quick | {"steps": [*TWO["steps"], reviewed | {"complete": True}]}
-    )  # A step with no new class.
+    ran = run_plan(TWO | {"steps": [*TWO["steps"], {"train": "review.json", "complete": True}]})
+    assert {job.stage for job in ran if "step 2" not in job.title or job.stage == "hold-out"} == set()
     assert list(scores(2)) == CLASSES[:3]
     call("report", "results/my")
 
 
+def test_a_hold_out_scores_no_old_class_on_images_that_were_trained_on():
+    batch(Path("again"), CLASSES[:3], 0)  # January's images, now with one more class.
+    ran = run_plan(
+        TWO | {"steps": [TWO["steps"][0], {"train": "again/annotations.json"}], "increment": {"epochs": 1}}
+    )
+    (parts,) = (job.out for job in ran if job.stage == "hold-out")
+    assert set(pl.read_parquet(parts / "val/boxes.parquet")["class_name"]) == {"cross"}
+    assert [job for job in ran if job.title.startswith("base")] == []
+
+
+def test_annotations_or_an_empty_folder_that_are_left_behind_count_as_gone():
+    for image in Path("january").glob("*.jpg"):
+        image.unlink()
+    project = Project(TWO, Path("my.yaml"))
+    assert (project.pending(), project.obstacles) == ([], {})
+    edit_json(Path(JANUARY["train"]), lambda content: content["annotations"].pop())
+    with pytest.raises(UserError, match="can't be read"):
+        Project(TWO, Path("my.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"methods": [{"name": "psedet", "old_images": 2}]}, "psedet seed 0 step 1 would have to be trained"),
+        ({"methods": "joint"}, "joint seed 0 would have to be trained"),
+        ({"max_ap_loss": 3, "steps": [*TWO["steps"], MAY]}, "needs a `val` with boxes of cross"),
+        ({"steps": [{"train": "typo"}]}, "typo doesn't exist"),
+    ],
+)
+def test_what_must_fail_is_known_before_any_job(change, message):
+    shutil.rmtree("march")
+    (obstacle,) = Project(TWO | change, Path("my.yaml")).obstacles
+    assert message in obstacle
+
+
+def test_notices_and_a_steps_own_classes():
+    batch(Path("rich"), CLASSES[2:], 7)
+    step = {"train": "rich/annotations.json", "val": "rich/annotations.json", "classes": ["star", "kite"]}
+    config = {
+        "start": "results/my/psedet/seed0/step0/model",
+        "steps": [step],
+        "methods": [{"name": "psedet", "old_images": 2}],
+    }
+    notices = " ".join(Project(config, Path("next.yaml")).notices)
+    assert all(
+        text in notices for text in ("learns star, kite.", "24 image(s) of rich", "no old images to replay")
+    )
+
+
 def test_a_few_old_boxes_dont_make_a_whole_hold_out_labelled_for_their_class():
-    batch(Path("mixed"), ["arch"], 5, 40)
+    batch(Path("mixed"), ["arch", "cross"], 5, 40)
     edit_json(
         Path("mixed/annotations.json"),
         lambda c: c.update(annotations=[box for box in c["annotations"] if box["image_id"] % 2]),
     )
     call("ingest", "mixed/annotations.json", "--out=data")
-    call("hold-out", "data", "--fraction=0.5", "--partial=arch", "--out=parts")
+    call("hold-out", "data", "--fraction=0.5", "--partial=arch", "--unscored=cross", "--out=parts")
     held = pl.read_parquet("parts/val/images.parquet")["image"]
     perfect = read(make_scenes(Path("same"), 40, 5)).boxes.with_columns(
         pl.col("image").str.replace("same", "mixed")
@@ -215,6 +263,8 @@ def test_joint_takes_all_batches():
     ("config", "message"),
     [
         ({"start": "nowhere"}, "nowhere doesn't exist"),
+        ({"steps": [MAY | {"classes": ["kit"]}]}, "Did you mean 'kite'"),
+        ({"old_images": 3}, "belongs to a method"),
         ({"start": "january"}, "not a model folder"),
         ({"start": "results/my/psedet/seed0/step1/model"}, "this run would replace"),
         (
