@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 STOCK ?= .stock
 
-.PHONY: install demo test test-slow test-slurm test-stock test-cuda lint yardstick
+.PHONY: install demo test test-slow test-slurm test-stock test-cuda lint yardstick bench
 
 install: $(INSTALLED)
 
@@ -46,3 +46,7 @@ lint: $(INSTALLED)
 yardstick: $(INSTALLED)
 	$(BIN)/snakemake --cores all --configfile experiments/chess-6-6.yaml
 	$(BIN)/snakemake --cores all --configfile experiments/voc320-10-10.yaml
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/commands.py
