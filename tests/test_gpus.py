@@ -100,7 +100,11 @@ def test_more_than_there_are():
 )
 def test_the_gpus_and_threads_of_a_job_on_32_cores(config, local, expected):
     config = {"data": {"train": {"scenes": 9}}, "steps": "2+2"} | config
-    plan = Workflow(config, Path("my.yaml"), SimpleNamespace(local_exec=local, cores=32))
+    plan = Workflow(
+        config,
+        Path("my.yaml"),
+        SimpleNamespace(local_exec=local, resource_settings=SimpleNamespace(cores=32)),
+    )
     asked = {
         job.stage: (plan.gpus(job), plan.threads(job))
         for job in plan.project.jobs.values()

@@ -15,7 +15,11 @@ from iodpipe.cli.parameters import SHARED
 from iodpipe.progress import log
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 130},
 )
 
 

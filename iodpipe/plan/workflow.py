@@ -1,6 +1,7 @@
 """What the Snakemake rules ask of a plan. Every rule has one wildcard, its job's digest."""
 
 import json
+import os
 import shlex
 import sys
 import time
@@ -22,7 +23,7 @@ from iodpipe.plan.project import Project
 VIEW_VERSION = 2
 CLUSTER_THREADS_PER_GPU = 8
 _CHECKING_STAGES = ("ingest", "split")
-_FROZEN = "job.json"
+_FROZEN = "IODPIPE_FROZEN_PLANS"  # sbatch hands it on. A workflow may import several of ours.
 
 
 class Frozen:
@@ -58,8 +59,12 @@ class Frozen:
         return self._order(wildcards.digest)["threads"]
 
     def _order(self, key: str) -> dict[str, Any]:
-        (file,) = STORE.glob(f"*/{key}/{_FROZEN}")
-        return json.loads(file.read_text())
+        return self._orders[key]
+
+    @cached_property
+    def _orders(self) -> dict[str, dict[str, Any]]:
+        files = filter(None, os.environ[_FROZEN].split(os.pathsep))
+        return {key: order for file in files for key, order in json.loads(Path(file).read_text()).items()}
 
 
 class Workflow(Frozen):
@@ -77,11 +82,8 @@ class Workflow(Frozen):
         self._view_markers = [self.folder / f".view-{view}{end}" for end in ("", "-reported", "-held")]
         self.view_marker, self.report_marker, self.guard_marker = self._view_markers
         self.report = self.folder / "report.html"
-        self.targets = (
-            self.report,
-            self.report_marker,
-            *[self.guard_marker] * (self.config.max_ap_loss is not None),
-        )
+        guarded = [] if self.config.max_ap_loss is None else [self.guard_marker]
+        self.targets = (self.report, self.report_marker, *guarded)
         self._drop_stale_markers()
 
     def _drop_stale_markers(self) -> None:
@@ -121,8 +123,11 @@ class Workflow(Frozen):
     def results(self, _wildcards: Any) -> list[str]:
         """Asking for them freezes the plan, since Snakemake calls no `onstart` of a module."""
         if not self._snakemake.local_exec:
-            for key, job in self._jobs.items():
-                write_text(job.folder / _FROZEN, json.dumps(self._order(key)))
+            orders = {key: self._order(key) for key in self._jobs}
+            write_text(
+                file := self.manifest_file.with_name(f"jobs-{digest(orders)}.json"), json.dumps(orders)
+            )
+            os.environ[_FROZEN] = f"{os.environ.get(_FROZEN, '')}{os.pathsep}{file}"
         if self._snakemake.executor_plugin and not self._snakemake.dryrun:
             for file in (self.manifest_file, self.folder / PLANNED):
                 self.project.manifest.write(file)
@@ -139,7 +144,7 @@ class Workflow(Frozen):
         if not local:
             threads = CLUSTER_THREADS_PER_GPU * count
         else:  # So many that there are as many jobs at once as GPUs.
-            cores = self._snakemake.cores
+            cores = self._snakemake.resource_settings.cores or 1  # --dag needs no --cores.
             threads = max(1, cores * count // self._local_gpus) if self._local_gpus else cores
         return {
             "arguments": shlex.join([*job.command, *self._machine_options(job)]),

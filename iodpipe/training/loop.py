@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
+from mmengine.utils import apply_to
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils._pytree import tree_map_only
 
 from iodpipe import hardware, ranks
 from iodpipe.config.execution import Execution, images_per_pass
@@ -37,7 +37,11 @@ def fit(
     device, stepper = next(detector.parameters()).device, optimiser(detector)
     schedulers = schedule(stepper, detector.recipe, batches.per_epoch)
     parts = [detector.model, stepper, *schedulers]
-    state = (checkpoints and checkpoints.latest()) or {"parts": [], "watch": None, "seconds": 0}
+    state: dict[str, Any] = (checkpoints and checkpoints.latest()) or {
+        "parts": [],
+        "watch": None,
+        "seconds": 0,
+    }
     for part, saved in zip(parts, state.pop("parts"), strict=False):
         part.load_state_dict(saved)
     watch = LossWatch(len(batches), state["watch"], execution.tensorboard)
@@ -59,22 +63,14 @@ def fit(
                 scheduler.step()
 
             stopping = bool(ranks.summed(torch.tensor(int(stop.is_set())))) and watch.done < len(batches)
-            now = time.monotonic()
-            if (
-                checkpoints
-                and ranks.own() == 0
-                and (stopping or now - saved_at >= 60 * execution.checkpoint_minutes)
-            ):
-                states = [part.state_dict() for part in parts]
-                checkpoints.save(
-                    watch.done, {"parts": states, "watch": watch.state_dict(), "seconds": now - started}
-                )
+            due = time.monotonic() - saved_at >= 60 * execution.checkpoint_minutes
+            if checkpoints and ranks.own() == 0 and (stopping or due):
+                state = {"watch": watch.state_dict(), "seconds": time.monotonic() - started}
+                checkpoints.save(watch.done, state | {"parts": [part.state_dict() for part in parts]})
                 saved_at = time.monotonic()
             if stopping:
                 ranks.summed(torch.tensor(0))  # One process's exit ends all, so wait for the one that saves.
-                raise UserError(
-                    f"Stopped after iteration {watch.done}, and saved. The next attempt continues."
-                )
+                raise UserError(f"Stopped after iteration {watch.done}, and saved for the next attempt.")
     if not all(weight.isfinite().all() for weight in detector.parameters()):
         diverged("the last iteration left weights that aren't finite")
     return pl.DataFrame(watch.history), time.monotonic() - started
@@ -89,7 +85,7 @@ def accumulate(model: Any, passes: list[Pass], device: torch.device) -> dict[str
     """Leave an iteration's gradients in the weights, and give its losses."""
     totals: dict[str, Tensor] = {}
     for number, (batch, share, idle) in enumerate(passes, start=1):
-        batch = tree_map_only(Tensor, lambda part: part.to(device, non_blocking=True), batch)
+        batch = apply_to(batch, torch.is_tensor, lambda part: part.to(device, non_blocking=True))
         with model.no_sync() if ranks.count() > 1 and number < len(passes) else nullcontext():
             losses = model(*batch, idle=idle)
             (share * torch.stack(list(losses.values())).sum()).backward()

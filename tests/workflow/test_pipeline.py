@@ -109,7 +109,7 @@ def test_a_model_labels_an_image_once_over_all_steps_and_shards(project):
 
 
 def test_snakemakes_own_report_holds_ours(project):
-    snakemake(project, CONFIG, "--report", "snakemake.html")
+    snakemake(project, CONFIG, "--report", "snakemake.html", cores=None)
     assert "report.html" in Path("snakemake.html").read_text()
 
 
