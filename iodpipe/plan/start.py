@@ -29,7 +29,7 @@ def first_model(start: Start) -> FirstModel:
     source = start.model or start.checkpoint
     assert source
     memo = Memo(source, str(start.config), start.classes, VERSIONS["adopt"])
-    if not memo.holds:
+    if not (memo.holds or (memo.known and start.config and not start.config.exists())):
         if not source.exists():
             raise UserError(f"start: {source} doesn't exist (looked from {Path.cwd()}).")
         found, files = _stock(start.config, source, start.classes) if start.config else _ours(source)

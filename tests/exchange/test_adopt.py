@@ -147,8 +147,9 @@ def test_the_plan_follows_a_base_config_and_outlives_the_files(here):
     Path("my.py").write_text(Path("my.py").read_text().replace("(96, 96)", "(128, 96)"))
     after = digests()
     assert after != before
-    Path("my.pth").unlink()
-    assert digests() == after
+    for name in ("child.py", "my.pth"):
+        Path(name).unlink()
+        assert digests() == after
 
 
 @pytest.mark.slow
