@@ -65,6 +65,12 @@ def class_groups(order: ClassOrder, steps: Steps, available: list[str]) -> list[
     return [names[start:stop] for start, stop in pairwise(bounds)]
 
 
+def shares(groups: list[list[str]]) -> list[tuple[float, float]]:
+    """Under `disjoint`, each step's range of the shuffled images, in proportion to its classes."""
+    bounds = [0, *accumulate(map(len, groups))]
+    return list(pairwise(bound / bounds[-1] for bound in bounds))
+
+
 def ordered(order: ClassOrder, available: list[str]) -> list[str]:
     if isinstance(order, list):
         return [name for name in order if name in available]

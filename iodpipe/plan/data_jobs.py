@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from iodpipe.config.experiment import Experiment
-from iodpipe.config.scenario import Protocol
+from iodpipe.config.scenario import Protocol, shares
 from iodpipe.config.sources import Public, Scenes
 from iodpipe.data.public import PUBLIC
 from iodpipe.plan.fingerprint import Fingerprint
@@ -75,9 +74,7 @@ class Curriculum:
         return self._split("all classes", self.data[0]["train"], classes, last, "with_new_classes").labels
 
     def _from_one_data_set(self) -> None:
-        bounds = [0, *accumulate(map(len, self.groups))]
-        shares = pairwise(str(bound / bounds[-1]) for bound in bounds)
-        for index, (group, share) in enumerate(zip(self.groups, shares, strict=True)):
+        for index, (group, share) in enumerate(zip(self.groups, shares(self.groups), strict=True)):
             step = self._split(
                 f"step {index}", self.data[0]["train"], group, index, self._config.images, share
             )
@@ -103,11 +100,11 @@ class Curriculum:
         classes: list[str],
         index: int,
         protocol: Protocol,
-        share: Sequence[str] = (),
+        share: Sequence[float] = (),
         labelled: list[str] | None = None,
     ) -> Step:
         """Its outputs are identified by its own classes' boxes, so editing another class changes neither."""
-        shared = ["--share", *share] if protocol == "disjoint" else []
+        shared = ["--share", *map(str, share)] if protocol == "disjoint" else []
         boxes = [VERSIONS["ingest"], VERSIONS["split"], [train.fingerprint.classes[name] for name in classes]]
         images = (
             boxes if protocol == "with_new_classes" else [VERSIONS["split"], train.images.table.key, shared]

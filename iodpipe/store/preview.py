@@ -2,10 +2,10 @@
 
 import functools
 from collections import Counter
-from itertools import accumulate, pairwise
 from pathlib import Path
 
 from iodpipe.config.experiment import Experiment
+from iodpipe.config.scenario import shares
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.hold_out import hold_out
 from iodpipe.data.readers import read_listing
@@ -52,9 +52,8 @@ def show_plan(project: Project, every_job: bool) -> None:
 
 def _image_counts(config: Experiment, survey: Survey) -> list[str]:
     """Exact for files that are at hand. Of data that is gone or yet to come, only its size is known."""
-    bounds = [0, *accumulate(map(len, survey.groups))]
     counts = []
-    for step, (start, stop) in enumerate(pairwise(bounds)):
+    for step, share in enumerate(shares(survey.groups)):
         splits = survey.data[step if config.batches else 0]
         if not (train := splits.get("train")):
             counts.append("start model")
@@ -72,7 +71,6 @@ def _image_counts(config: Experiment, survey: Survey) -> list[str]:
                 if config.batches
                 else survey.groups[step]
             )
-            share = (start / bounds[-1], stop / bounds[-1])
             counts.append(str(split_step(data, classes, step, config.images, share)[0].height))
     return counts
 
