@@ -35,7 +35,7 @@ $(STOCK):
 	micromamba create --yes --prefix $(abspath $@) --channel conda-forge python=3.10 mmcv=2.1.0 mmdet torchvision 'numpy<2'
 
 test-cuda: $(INSTALLED)
-	$(BIN)/pytest -m cuda tests/test_cuda.py
+	$(BIN)/pytest -m cuda
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -2,12 +2,14 @@
 
 import ctypes
 import platform
-import signal
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import cv2
 import torch
-from torch.utils.data import DataLoader, Dataset
+from mmengine.utils import apply_to
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
@@ -39,28 +41,29 @@ def describe(device: torch.device) -> str:
     )
 
 
-def loader_workers(device: torch.device) -> int:
-    """Workers feed a GPU; on the CPU they would only take its cores."""
-    return min(8, torch.get_num_threads()) if device.type == "cuda" else 0
+def loader_threads(device: torch.device) -> int:
+    """They feed a GPU; on the CPU they would only take its cores."""
+    return min(8, torch.get_num_threads() + 1) if device.type == "cuda" else 0
 
 
-def loader(batches: Dataset[Any], device: torch.device) -> DataLoader[Any]:
-    """Load ready-made batches in order."""
-    on_gpu, workers = device.type == "cuda", loader_workers(device)
-    # Polars's threads, which have run by now, don't survive a fork.
-    context = "spawn" if workers else None
-    return DataLoader(
-        batches,
-        None,
-        num_workers=workers,
-        pin_memory=on_gpu,
-        multiprocessing_context=context,
-        worker_init_fn=_outlive_a_stop,
-        generator=torch.Generator(),  # It would draw from the model's.
-    )
+def loader(batches: Any, device: torch.device) -> Iterator[Any]:
+    """Each of the `batches` in order. Decoding frees the GIL, so threads do, which share the labels."""
+    if not (threads := loader_threads(device)):
+        yield from (batches[index] for index in range(len(batches)))
+        return
+    gpu = torch.cuda.current_device() if device.type == "cuda" else -1  # A new thread would take GPU 0.
 
+    def load(index: int) -> Any:
+        with torch.cuda.device(gpu):
+            return apply_to(
+                batches[index], lambda part: gpu >= 0 and torch.is_tensor(part), torch.Tensor.pin_memory
+            )
 
-def _outlive_a_stop(_worker: int) -> None:
-    """SLURM and Ctrl-C signal every process, and a worker's death would end a training before it saves."""
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: signal.alarm(25))
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[Any]] = deque()
+        for index in range(len(batches)):
+            ahead.append(pool.submit(load, index))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 import torch
 
+from iodpipe import hardware
 from iodpipe.config.methods import USUAL_OUTPUT, Replay
 from iodpipe.config.training import Training
 from iodpipe.data import images, tables
@@ -12,16 +13,14 @@ from iodpipe.data.split import split_step
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Targets
 from iodpipe.distillation import cache
+from iodpipe.distillation.teachers import Teachers
 from iodpipe.evaluation.score import score
 from iodpipe.inference.detect import detect
 from iodpipe.replay.features import extract
 from iodpipe.training.train import Start, Teaching, train
 from tests.detectors import stock
-from tests.samples import LEARNING, TINIES, make_scenes, read
+from tests.samples import DEVICES, LEARNING, TINIES, make_scenes, read
 from tests.stages import EVERY_METHOD, run_without_snakemake
-
-# Each runs on the CPU too, so that the test itself is known to work.
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -66,7 +65,8 @@ def test_a_model_learns(teach, detector):
 def test_fachds_stages_run_and_the_student_learns(teach, tmp_path):
     old, _ = teach("old", CLASSES[:3], "faster_rcnn", epochs=3)
     intermediate, _ = teach("intermediate", CLASSES[3:], "faster_rcnn", epochs=3)
-    cache.write(tmp_path, old, intermediate, images.listed(tmp_path / "scenes"))
+    teachers = Teachers.load(old, intermediate, hardware.prepare_device())
+    cache.write(tmp_path, teachers, images.listed(tmp_path / "scenes"))
     model, ap50 = teach(
         "student", CLASSES[3:], "faster_rcnn", Start(old), Teaching(intermediate, 1, [tmp_path])
     )

@@ -33,9 +33,10 @@ def teacher_targets(
 
     with new_folder(out) as draft:
         paths = part_of(listed(images), shard)
-        from iodpipe.distillation import cache
+        from iodpipe.distillation import cache, teachers
+        from iodpipe.hardware import prepare_device
 
-        cache.write(draft, previous, intermediate, paths)
+        cache.write(draft, teachers.Teachers.load(previous, intermediate, prepare_device()), paths)
 
 
 def prototypes(model: Model, labels: Labels, out: OutFile, overrides: Overrides = "{}") -> None:

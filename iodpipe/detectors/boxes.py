@@ -10,6 +10,11 @@ def centre(boxes: Tensor) -> Tensor:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
+def extent(boxes: Tensor) -> Tensor:
+    """Width and height."""
+    return boxes[..., 2:] - boxes[..., :2]
+
+
 def sides(points: Tensor, boxes: Tensor) -> Tensor:
     """The distances from a point to a box's left, top, right and bottom: all positive inside it."""
     return torch.cat([points - boxes[..., :2], boxes[..., 2:] - points], dim=-1)

@@ -1,5 +1,6 @@
 """What training and inference ask of a detector."""
 
+import os
 from abc import abstractmethod
 from importlib import import_module
 from typing import Any, ClassVar, NamedTuple, Self
@@ -14,14 +15,18 @@ from torch import Tensor
 from iodpipe import hardware, ranks
 from iodpipe.config.methods import USUAL_OUTPUT
 from iodpipe.config.recipes import Recipe
-from iodpipe.detectors import mmcv_ops
+from iodpipe.detectors import fusion, mmcv_ops, precision
+from iodpipe.detectors.pyramids import inside
 from iodpipe.errors import UserError
 
 mmcv_ops.install()
 
 
 class Targets(NamedTuple):
-    """All the boxes of a batch in one flat list, image by image, so that a crowded image pads no other."""
+    """All the boxes of a batch in one flat list, image by image, so that a crowded image pads no other.
+
+    A box with no area is padding, and teaches nothing.
+    """
 
     boxes: Tensor  # [T, 4], in the pixels of the resized image
     classes: Tensor  # [T]
@@ -29,6 +34,24 @@ class Targets(NamedTuple):
     real: Tensor  # [T]; false for a pseudo-label
     proposal_only: Tensor  # [T]; true for the role `proposal`
     image: Tensor  # [T], the index in the batch
+
+    @property
+    def present(self) -> Tensor:
+        return (self.boxes[:, 2:] > self.boxes[:, :2]).all(-1)
+
+    def most(self) -> int:
+        """The rows of the image that has most, and at least 1."""
+        return max(1, int(torch.bincount(self.image, minlength=1).max()))
+
+    def evened(self, images: int, rows: int) -> "Targets":
+        """Padded to as many `rows` for each image."""
+        slots = torch.arange(images * rows, device=self.image.device)
+        place = slots[: len(self.image)] - torch.searchsorted(self.image, self.image) + rows * self.image
+        columns = (
+            column.new_zeros(len(slots), *column.shape[1:]).index_put_((place,), column)
+            for column in self[:-1]
+        )
+        return Targets._make([*columns, slots // rows])
 
 
 class Detections(NamedTuple):
@@ -48,6 +71,9 @@ class Mean(NamedTuple):
 
 class Learner(torch.nn.Module):
     """What is trained."""
+
+    recordable: bool = False
+    """Whether `terms` keeps the rules of `iodpipe.graphs`."""
 
     @abstractmethod
     def terms(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Mean]: ...
@@ -87,6 +113,11 @@ class Detector(Learner):
         self.model = MODELS.build(ConfigDict(self.mmdet_config(num_classes)))
         self.model.init_weights()
         self.bf16 = False
+        if not os.environ.get("X_NOFUSE"):
+            fusion.fuse(self.model.backbone)
+        for layer in self.model.modules():
+            if isinstance(layer, torch.nn.GroupNorm):
+                precision.keep_input_format(layer)
 
     @staticmethod
     def named(name: str) -> type["Detector"]:
@@ -124,10 +155,10 @@ class Detector(Learner):
     def pyramid(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
         """The neck's feature maps, of input that is normalised and padded as by mmdet's preprocessor."""
         stock = self.model.data_preprocessor
-        rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[1:3])
-        inside = (rows[:, None] < sizes[:, 1, None, None]) & (columns < sizes[:, 0, None, None])
         pixels = pixels.flip(-1) if self.recipe.pixels and self.recipe.pixels.bgr else pixels
-        images = pixels.permute(0, 3, 1, 2).sub(stock.mean).div_(stock.std).mul_(inside[:, None])
+        images = (
+            pixels.permute(0, 3, 1, 2).sub(stock.mean).div_(stock.std).mul_(inside(pixels, sizes)[:, None])
+        )
         with self.autocast(images):
             return self.model.extract_feat(images)
 

@@ -25,7 +25,7 @@ class _Extension(ModuleType):
     @staticmethod
     def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
         grown = boxes + boxes.new_tensor([0, 0, offset, offset])
-        return torchvision.ops.nms(grown, scores, iou_threshold)
+        return torchvision.ops.nms(grown.float(), scores.float(), iou_threshold)
 
     @staticmethod
     def roi_align_forward(features: Tensor, rois: Tensor, out: Tensor, *_: Tensor, **given: Any) -> None:

@@ -25,6 +25,12 @@ def best_per_level(scores: Tensor, per_level: list[int], count: int) -> Tensor:
     return torch.cat(best, dim=1)
 
 
+def inside(pixels: Tensor, sizes: Tensor) -> Tensor:
+    """[B, H, W]: false where a batch's images are padded."""
+    rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[1:3])
+    return (rows[:, None] < sizes[:, 1, None, None]) & (columns < sizes[:, 0, None, None])
+
+
 def own_area(points: Tensor, sizes: Tensor) -> Tensor:
     """[B, N]: false at the [N, 2] points where an image is padded only for the sake of a larger one."""
     return (points < ((sizes / STRIDE).ceil() * STRIDE)[:, None]).all(-1)

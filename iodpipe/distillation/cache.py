@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 import torch
 
-from iodpipe import hardware
 from iodpipe.config.methods import Views
 from iodpipe.data import tables
 from iodpipe.distillation.teachers import BEST_REGIONS, Regions, Teachers
@@ -17,10 +16,9 @@ REGIONS, IMAGES = "regions.npy", "images.parquet"
 TRAINING_VIEWS = Views(scales=(1.0,), mirror=True)
 
 
-def write(folder: Path, old: Path, intermediate: Path, paths: list[str]) -> None:
+def write(folder: Path, teachers: Teachers, paths: list[str]) -> None:
     """`regions.npy` is [image, plain or mirrored, region], and is filled batch by batch."""
-    device = hardware.prepare_device()
-    teachers = Teachers.load(old, intermediate, device)
+    device = next(teachers.old.parameters()).device
     old_width, new_width = (model.head.num_classes + 1 for model in (teachers.old, teachers.intermediate))
     record = [
         ("boxes", "f4", 4),
@@ -44,7 +42,7 @@ def write(folder: Path, old: Path, intermediate: Path, paths: list[str]) -> None
 
 
 class CachedRegions:
-    """Reads only the batch's records. It holds no open file, so loader workers can each have a copy."""
+    """Reads only the batch's records. It holds no open file, so threads can share it."""
 
     def __init__(self, shards: list[Path], paths: list[str]) -> None:
         places = {

@@ -13,6 +13,8 @@ DRAWN_REGIONS = 64
 
 
 class DistilledStudent(Learner):
+    recordable = True
+
     def __init__(self, student: FasterRCNN, teachers: Teachers, alpha: float) -> None:
         super().__init__()
         self.student, self.teachers, self.alpha = student, teachers, alpha

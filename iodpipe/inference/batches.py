@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
 from iodpipe import hardware
 from iodpipe.config.methods import Views
@@ -14,6 +13,8 @@ from iodpipe.config.recipes import Recipe
 from iodpipe.data import canvas, images
 from iodpipe.inference.views import View, views_of
 from iodpipe.progress import Progress
+
+_MOST_IMAGES = 32  # More would leave a GPU waiting for the thread that loads them.
 
 
 class Batch(NamedTuple):
@@ -39,10 +40,10 @@ def _pixels_per_batch(device: torch.device) -> int:
     """What suits a CPU's cache, or leaves each pixel 5 kB of a GPU's memory."""
     if device.type == "cpu":
         return 2**19
-    return torch.cuda.get_device_properties(device).total_memory // 5000
+    return min(2**23, torch.cuda.get_device_properties(device).total_memory // 5000)
 
 
-class _ViewBatches(Dataset[list[list[Tensor]]]):
+class _ViewBatches:
     """Item i holds, for each view, the pixels and sizes of batch i's images, which are decoded once.
 
     Only images that pad to the same shapes share a batch. The head's group norm sees the padding, so any
@@ -56,7 +57,8 @@ class _ViewBatches(Dataset[list[list[Tensor]]]):
             alike[tuple(canvas.padded(view.size) for view in own)].append(index)
         self.members: list[list[int]] = []
         for shapes, indices in alike.items():
-            count = max(1, pixels_per_batch // max(width * height for width, height in shapes))
+            fitting = pixels_per_batch // max(width * height for width, height in shapes)
+            count = min(max(1, fitting), _MOST_IMAGES)
             self.members += [indices[start : start + count] for start in range(0, len(indices), count)]
 
     def __len__(self) -> int:

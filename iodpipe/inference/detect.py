@@ -10,6 +10,7 @@ from iodpipe import hardware
 from iodpipe.config.methods import Views
 from iodpipe.data import tables
 from iodpipe.detectors import folder
+from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detector
 from iodpipe.inference.batches import each_batch
 from iodpipe.inference.views import Found, best_of_view, fuse
@@ -17,7 +18,10 @@ from iodpipe.inference.views import Found, best_of_view, fuse
 
 def detect(model: Path, paths: list[str], settings: Views) -> tables.Table:
     """The columns of `tables.CANDIDATES`, in the order of `paths` and within an image best first."""
-    card, detector = folder.load(model)
+    return detect_with(*folder.load(model), paths, settings)
+
+
+def detect_with(card: Card, detector: Detector, paths: list[str], settings: Views) -> tables.Table:
     found = _run(detector, paths, settings)
     nothing = Found(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))
     boxes, scores, classes = map(np.concatenate, zip(nothing, *found, strict=True))

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 import torch
-from torch.utils.data import Dataset
 
 from iodpipe.config.recipes import Recipe
 from iodpipe.data import canvas, images
@@ -18,7 +18,7 @@ Batch = list[Any]
 """The arguments of a learner's loss."""
 
 
-class Batches(Dataset[Batch]):
+class Batches:
     """Item i is iteration i's batch. An image without a label has no row, and so is left out."""
 
     def __init__(self, labels: pl.DataFrame, classes: list[str], recipe: Recipe, seed: int) -> None:
@@ -37,7 +37,7 @@ class Batches(Dataset[Batch]):
         self.fitted = [canvas.fitted(size, recipe) for size in self.sizes]
         self.per_epoch = math.ceil(len(self.paths) / recipe.batch_size)
         self.recipe, self.seed = recipe, seed
-        self._epoch: tuple[int, list[np.ndarray], np.ndarray] | None = None
+        self._arranged = lru_cache(2)(self.arrange)
 
     def __len__(self) -> int:
         return self.per_epoch * self.recipe.epochs
@@ -48,9 +48,7 @@ class Batches(Dataset[Batch]):
     def members(self, iteration: int) -> tuple[np.ndarray, np.ndarray]:
         """The indices of an iteration's images, and which of those it mirrors."""
         epoch, position = divmod(iteration, self.per_epoch)
-        if self._epoch is None or self._epoch[0] != epoch:
-            self._epoch = (epoch, *self.arrange(epoch))
-        _, batches, mirror = self._epoch
+        batches, mirror = self._arranged(epoch)
         return batches[position], mirror[batches[position]]
 
     def load(self, members: np.ndarray, mirror: np.ndarray, part: np.ndarray | slice = slice(None)) -> Batch:

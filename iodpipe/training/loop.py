@@ -10,9 +10,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
-from mmengine.utils import apply_to
-from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
 from iodpipe import hardware, ranks
 from iodpipe.config.execution import Execution, images_per_pass
@@ -21,8 +18,9 @@ from iodpipe.errors import UserError
 from iodpipe.progress import log
 from iodpipe.training.batches import Batches
 from iodpipe.training.checkpoints import Checkpoints
+from iodpipe.training.gradients import Gradients
 from iodpipe.training.optimisation import optimiser, schedule
-from iodpipe.training.passes import Pass, Passes
+from iodpipe.training.passes import Passes
 from iodpipe.training.watch import LossWatch, diverged
 
 
@@ -48,16 +46,20 @@ def fit(
     if watch.done:
         log.info(f"Resuming after iteration {watch.done} of {len(batches)}")
 
-    model = shared(learner.train())
-    passes = Passes(batches, images_per_pass(detector.recipe, execution.images_per_pass), watch.done)
+    gradients = Gradients(learner.train(), device, replay=device.type == "cuda" and detector.bf16)
+    per_pass = images_per_pass(detector.recipe, execution.images_per_pass)
+    passes = Passes(batches, per_pass, watch.done, evened=gradients.replays)
+    weights = [weight for weight in detector.parameters() if weight.requires_grad]
     saved_at = time.monotonic()
     started = saved_at - state["seconds"]
     with _stop_requests() if checkpoints else nullcontext(Event()) as stop:
         for own in hardware.loader(passes, device):
             torch.manual_seed(np.random.default_rng([batches.seed, watch.done, ranks.own()]).integers(2**63))
-            losses = accumulate(model, own, device)
+            losses = gradients.accumulate(own)
+            if detector.recipe.max_grad_norm:  # mmengine's clipping would wait for the GPU, to log the norm.
+                torch.nn.utils.clip_grad_norm_(weights, detector.recipe.max_grad_norm)
             stepper.step()
-            stepper.zero_grad()
+            stepper.zero_grad(set_to_none=not gradients.replays)
             watch.note(losses, stepper.get_lr()["lr"][0])
             for scheduler in schedulers:
                 scheduler.step()
@@ -74,23 +76,6 @@ def fit(
     if not all(weight.isfinite().all() for weight in detector.parameters()):
         diverged("the last iteration left weights that aren't finite")
     return pl.DataFrame(watch.history), time.monotonic() - started
-
-
-def shared(learner: Learner) -> Any:
-    """The learner, with its gradients averaged over the processes if there are several."""
-    return DistributedDataParallel(learner) if ranks.count() > 1 else learner
-
-
-def accumulate(model: Any, passes: list[Pass], device: torch.device) -> dict[str, Tensor]:
-    """Leave an iteration's gradients in the weights, and give its losses."""
-    totals: dict[str, Tensor] = {}
-    for number, (batch, share, idle) in enumerate(passes, start=1):
-        batch = apply_to(batch, torch.is_tensor, lambda part: part.to(device, non_blocking=True))
-        with model.no_sync() if ranks.count() > 1 and number < len(passes) else nullcontext():
-            losses = model(*batch, idle=idle)
-            (share * torch.stack(list(losses.values())).sum()).backward()
-        totals = {name: share * loss.detach() + totals.get(name, 0) for name, loss in losses.items()}
-    return totals
 
 
 @contextmanager

@@ -20,7 +20,7 @@ def optimiser(detector: Detector) -> OptimWrapper:
     momentum = {"momentum": 0.9} if recipe.optimizer == "SGD" else {}
     kind = getattr(torch.optim, recipe.optimizer)
     stepper = kind(groups, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True, **momentum)
-    return OptimWrapper(stepper, clip_grad=recipe.max_grad_norm and {"max_norm": recipe.max_grad_norm})
+    return OptimWrapper(stepper)
 
 
 def schedule(stepper: OptimWrapper, recipe: Recipe, per_epoch: int) -> list[_ParamScheduler]:

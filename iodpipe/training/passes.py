@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from torch.utils.data import Dataset
 
 from iodpipe import ranks
 from iodpipe.training.batches import Batch, Batches
+
+_FEWEST_ROWS = 16
 
 
 class Pass(NamedTuple):
@@ -18,12 +19,12 @@ class Pass(NamedTuple):
     """This device has none of them, and `batch` is a stand-in."""
 
 
-class Passes(Dataset[list[Pass]]):
+class Passes:
     """Item i is this device's passes in the iteration `start` + i."""
 
-    def __init__(self, batches: Batches, per_pass: int, start: int = 0) -> None:
-        self.batches, self.per_pass, self.start = batches, per_pass, start
-        self.rank, self.devices = ranks.own(), ranks.count()  # A loader's worker can't ask.
+    def __init__(self, batches: Batches, per_pass: int, start: int = 0, *, evened: bool = False) -> None:
+        self.batches, self.per_pass, self.start, self.evened = batches, per_pass, start, evened
+        self.rank, self.devices = ranks.own(), ranks.count()
 
     def __len__(self) -> int:
         return len(self.batches) - self.start
@@ -34,6 +35,11 @@ class Passes(Dataset[list[Pass]]):
         passes = []
         for together in np.array_split(np.arange(len(members)), count):
             own = np.array_split(together, self.devices)[self.rank]
-            batch = self.batches.load(members, mirror, own if own.size else together[:1])
-            passes.append(Pass(batch, len(together) / len(members), not own.size))
+            pixels, sizes, targets, *more = self.batches.load(
+                members, mirror, own if own.size else together[:1]
+            )
+            if self.evened:  # To a power of two, so that few shapes occur.
+                rows = max(_FEWEST_ROWS, 2 ** (targets.most() - 1).bit_length())
+                targets = targets.evened(len(sizes), rows)
+            passes.append(Pass([pixels, sizes, targets, *more], len(together) / len(members), not own.size))
         return passes

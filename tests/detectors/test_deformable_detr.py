@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from iodpipe.config.detectors import DETECTORS
-from iodpipe.detectors.deformable_detr.attention import weighted_samples
+from iodpipe.detectors.deformable_detr.levels import Shapes
+from iodpipe.detectors.deformable_detr.sampling import weighted_samples
 from iodpipe.detectors.deformable_detr.set_loss import match, set_loss
 from iodpipe.detectors.detector import Detector
 from iodpipe.training.optimisation import optimiser
 from tests.detectors import stock
-from tests.samples import tiny_recipe
+from tests.samples import DEVICES, tiny_recipe
 
 VARIANTS = {
     "-refine-twostage": {},
@@ -123,7 +124,10 @@ def test_matching_is_the_cheapest_of_all(seed, counts):
         for layer in costs
         for own in layer.split(counts)
     )
-    assert costs[*match(costs, image)].sum().item() == pytest.approx(float(cheapest), abs=1e-5)
+    chosen = match(costs, image, torch.ones_like(image))
+    assert costs.take_along_dim(chosen[..., None], dim=2).sum().item() == pytest.approx(
+        float(cheapest), abs=1e-5
+    )
 
 
 def test_the_host_is_waited_for_as_often_whatever_the_images_and_layers(monkeypatch):
@@ -140,20 +144,28 @@ def test_the_host_is_waited_for_as_often_whatever_the_images_and_layers(monkeypa
         detector.loss(*batch)
         return len(reads)
 
-    assert count(1, 1) == count(4, 5) == 5
+    assert count(1, 1) == count(4, 5) == 4
 
 
-@given(st.integers(0, 999))
-def test_attention_equals_mmcvs_reference(seed):
+@pytest.mark.parametrize("device", DEVICES)
+@given(seed=st.integers(0, 999))
+def test_attention_and_its_gradients_equal_mmcvs_reference(device, seed):
     from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch as reference
 
     rng, shapes = torch.Generator().manual_seed(seed), [(5, 7), (3, 4), (1, 1)]
     values, weights = torch.randn(2, 48, 2, 3, generator=rng), torch.rand(2, 6, 2, 3, 4, generator=rng)
-    points = 1.4 * torch.rand(2, 6, 2, 3, 4, 2, generator=rng) - 0.2
-    assert_close(
-        weighted_samples(values, shapes, points, weights),
-        reference(values, torch.tensor(shapes), points, weights),
+    points = 2 * torch.rand(2, 6, 2, 3, 4, 2, generator=rng) - 0.5
+    values, points, weights = inputs = [
+        part.to(device).requires_grad_() for part in (values, points, weights)
+    ]
+    own, theirs = (
+        (out, torch.autograd.grad(out.square().sum(), inputs))
+        for out in (
+            weighted_samples(values, Shapes(shapes, values), points, weights),
+            reference(values, torch.tensor(shapes), points, weights),
+        )
     )
+    assert_close(own, theirs, atol=1e-4, rtol=1e-4)
 
 
 def test_attention_takes_the_same_path_on_a_gpu(monkeypatch):

@@ -115,7 +115,9 @@ def test_cached_and_live_teachers_give_the_same_loss_on_plain_and_mirrored_image
         stock.saved(tmp_path / "old", old, [["a", "b"]]),
         stock.saved(tmp_path / "new", intermediate, [["star"]]),
     )
-    cache.write(tmp_path, *folders, images.listed(tmp_path / "scenes")[::-1])
+    cache.write(
+        tmp_path, Teachers.load(*folders, torch.device("cpu")), images.listed(tmp_path / "scenes")[::-1]
+    )
 
     recipe = own.recipe.overridden({"epochs": 2})
     batches = Batches(split_step(data, ["star"], 1, "all")[1], ["a", "b", "star"], recipe, seed=0)

@@ -14,8 +14,8 @@ from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detector
 from iodpipe.errors import UserError
 from iodpipe.training.batches import Batches
+from iodpipe.training.gradients import Gradients
 from iodpipe.training.launch import in_processes
-from iodpipe.training.loop import accumulate, shared
 from iodpipe.training.passes import Passes
 from tests.samples import make_scenes, read, tiny_recipe
 from tests.stages import EVERY_METHOD, run_without_snakemake
@@ -38,9 +38,8 @@ def gradients(labels, batch_size, per_pass, detector="gfl", assigner="dynamic"):
     recipe = tiny_recipe(detector, precision="fp32", batch_size=batch_size)
     model = Detector.build(detector, recipe, len(CLASSES), assigner)
     model.model.backbone.eval()
-    losses = accumulate(
-        shared(model), Passes(Batches(labels, CLASSES, recipe, 0), per_pass)[0], torch.device("cpu")
-    )
+    passes = Passes(Batches(labels, CLASSES, recipe, 0), per_pass)[0]
+    losses = Gradients(model, torch.device("cpu")).accumulate(passes)
     means = {name: ranks.summed(loss) / ranks.count() for name, loss in losses.items()}
     return means, torch.cat([weight.grad.flatten() for weight in model.parameters()])
 

@@ -94,18 +94,11 @@ def test_other_settings_or_labels_start_over(capsys):
     assert "Resuming" not in capsys.readouterr().err
 
 
-def test_sigterm_saves_at_once_although_it_reaches_the_loaders_workers_too(monkeypatch, capsys):
-    import multiprocessing
-
-    def stop():
-        (worker,) = multiprocessing.active_children()
-        for pid in (worker.pid, os.getpid()):
-            os.kill(pid, signal.SIGTERM)
-        worker.join(0.5)
-
+def test_sigterm_saves_at_once_while_threads_are_loading(monkeypatch, capsys):
     with monkeypatch.context() as patch:
-        patch.setattr(hardware, "loader_workers", lambda _: 1)
-        assert "Stopped after iteration 6, and saved" in crash(command("model", minutes=9), 5, stop)
+        patch.setattr(hardware, "loader_threads", lambda _: 2)
+        said = crash(command("model", minutes=9), 5, lambda: os.kill(os.getpid(), signal.SIGTERM))
+        assert "Stopped after iteration 6, and saved" in said
     call(*command("model"))
     assert "Resuming after iteration 6" in capsys.readouterr().err
 

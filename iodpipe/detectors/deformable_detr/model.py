@@ -1,7 +1,6 @@
-"""mmdet's Deformable DETR, with our attention and loss. Only the transformer's wide layers run in bf16."""
+"""mmdet's Deformable DETR, with our attention and loss. Positions and scores stay in fp32."""
 
-from collections.abc import Callable
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,9 +11,11 @@ from torch import Tensor
 from iodpipe.detectors import resnet
 from iodpipe.detectors.deformable_detr import DeformableDETRRecipe
 from iodpipe.detectors.deformable_detr.attention import attend
+from iodpipe.detectors.deformable_detr.levels import Levels
 from iodpipe.detectors.deformable_detr.set_loss import corners, set_loss
 from iodpipe.detectors.detector import Detections, Detector, Mean, Targets
-from iodpipe.detectors.pyramids import best_of
+from iodpipe.detectors.precision import keep_in_fp32
+from iodpipe.detectors.pyramids import best_of, by_point
 
 LEVELS = 4
 BEST_PER_IMAGE = 500  # Pairs of query and class.
@@ -24,6 +25,7 @@ BEST_PER_IMAGE = 500  # Pairs of query and class.
 class DeformableDETR(Detector):
     recipe: DeformableDETRRecipe
     nms_iou = 1.0  # Matching one to one leaves nothing to suppress.
+    recordable = True
     slow_weights = ("sampling_offsets", "reference_points")
 
     def __init__(self, recipe: DeformableDETRRecipe, num_classes: int, assigner: str) -> None:
@@ -31,8 +33,17 @@ class DeformableDETR(Detector):
         self.class_outputs = tuple(key for key in self.model.state_dict() if ".cls_branches." in key)
         for layer in (*self.model.encoder.layers, *self.model.decoder.layers):
             attention = getattr(layer, "cross_attn", layer.self_attn)
-            attention.forward = self._attend_with(attention)
-            layer.ffn.forward = self._in_bf16(layer.ffn.forward)
+            attention.forward = partial(attend, attention)
+        head = self.model.bbox_head
+        exact = (
+            ("memory_trans_norm", "pos_trans_norm") if recipe.encoder_proposals else ("reference_points_fc",)
+        )
+        for layer in {
+            *head.cls_branches,
+            *(branch[-1] for branch in head.reg_branches),
+            *(getattr(self.model, name) for name in exact),
+        }:
+            keep_in_fp32(layer)
 
     def mmdet_config(self, num_classes: int) -> dict[str, Any]:
         recipe, width = self.recipe, self.recipe.channels
@@ -105,25 +116,14 @@ class DeformableDETR(Detector):
 
     def outputs(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """Each decoder layer's logits [L, B, Q, classes] and boxes [L, B, Q, 4], and the encoder's."""
-        model, pyramid = self.model, [level.float() for level in self.pyramid(pixels, sizes)]
-        shapes = {"spatial_shapes": [level.shape[2:] for level in pyramid]}
+        model, pyramid = self.model, self.pyramid(pixels, sizes)
+        levels = Levels.of(pyramid, pixels, sizes)
         if self.recipe.encoder_proposals:  # A small view may have fewer points than there are queries.
-            model.num_queries = min(self.recipe.queries, sum(level[0, 0].numel() for level in pyramid))
-        images = [
-            SimpleNamespace(batch_input_shape=pixels.shape[1:3], img_shape=size[::-1])
-            for size in sizes.tolist()
-        ]
-        for_encoder, for_decoder = model.pre_transformer(pyramid, images)
-        queries, encoder = model.pre_decoder(**model.forward_encoder(**for_encoder | shapes))
-        logits, boxes = model.bbox_head(**model.forward_decoder(**for_decoder | queries | shapes))
+            model.num_queries = min(self.recipe.queries, levels.padding.shape[1])
+        shared = {"spatial_shapes": levels.shapes, "level_start_index": None, "valid_ratios": levels.filled}
+        with self.autocast(pixels):
+            memory = model.encoder(by_point(list(pyramid)), levels.embedding(model), levels.padding, **shared)
+            queries, encoder = model.pre_decoder(memory, levels.padding, levels.shapes)
+            states = model.forward_decoder(**queries, memory_mask=levels.padding, **shared)
+            logits, boxes = model.bbox_head(**states)
         return logits, boxes, encoder
-
-    def _attend_with(self, layer: torch.nn.Module) -> Callable[..., Tensor]:
-        return lambda **inputs: attend(layer, self.bf16, **inputs)
-
-    def _in_bf16(self, forward: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-        def run(features: Tensor) -> Tensor:
-            with self.autocast(features):
-                return forward(features)
-
-        return run

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torchvision.ops import box_convert
 
+from iodpipe import graphs
 from iodpipe.detectors.boxes import giou, iou
 from iodpipe.detectors.detector import Mean, Targets
 from iodpipe.detectors.losses import FOCAL_ALPHA, focal_cost, quality_focal_loss
@@ -36,33 +37,38 @@ def set_loss(
             + L1_WEIGHT * (rivals - truth[:, None]).abs().sum(-1)
             - GIOU_WEIGHT * giou(corners(rivals, own_sizes[:, None]), targets.boxes[:, None])
         )
-    layer, target, query = match(costs, targets.image)
+    query = graphs.on_host(match, costs, targets.image, targets.present)
 
-    image = targets.image[target]
-    predicted = boxes[layer, image, query]
-    found, wanted = corners(predicted, own_sizes[target]), targets.boxes[target]
-    quality = targets.quality[target] * (iou(found.detach(), wanted) if iou_target else 1)
-    scores = torch.zeros_like(logits).index_put_((layer, image, query, targets.classes[target]), quality)
+    matched, layer = query >= 0, torch.arange(len(logits), device=query.device)[:, None]
+    place = (layer, targets.image, query.clamp(min=0))
+    predicted = boxes[place]
+    found = corners(predicted, own_sizes)
+    quality = matched * targets.quality * (iou(found.detach(), targets.boxes) if iou_target else 1)
+    scores = torch.zeros_like(logits).index_put_((*place, targets.classes), quality, accumulate=True)
     # For scores of 0 and 1 this is the focal loss, and a label of no quality is exactly background.
     balance = FOCAL_ALPHA * scores + (1 - FOCAL_ALPHA) * (1 - scores)
-    count = logits.new_full((), len(target) / len(logits))
+    count = matched.sum() / len(logits)
     return {
         "loss_cls": Mean(CLASS_WEIGHT * (balance * quality_focal_loss(logits, scores)).sum(), count),
-        "loss_bbox": Mean(L1_WEIGHT * (predicted - truth[target]).abs().sum(), count),
-        "loss_iou": Mean(GIOU_WEIGHT * (1 - giou(found, wanted)).sum(), count),
+        "loss_bbox": Mean(L1_WEIGHT * (matched * (predicted - truth).abs().sum(-1)).sum(), count),
+        "loss_iou": Mean(GIOU_WEIGHT * (matched * (1 - giou(found, targets.boxes))).sum(), count),
     }
 
 
-def match(costs: Tensor, image: Tensor) -> Tensor:
-    """The cheapest pairs of each layer and image, as rows of layer, target and query: [L, T, Q] → [3, M].
+def match(costs: Tensor, image: Tensor, present: Tensor) -> Tensor:
+    """Each target's query among the cheapest pairs of its layer and image, or −1: [L, T, Q] → [L, T].
 
     All the costs cross to the host together, and all the pairs come back together.
     """
-    on_host = costs.nan_to_num(0, 0, 0).cpu().numpy()  # A diverging run must live until its loss is read.
-    starts = np.unique(image.cpu().numpy(), return_index=True)[1]
-    pairs = [np.empty((3, 0), np.int64)]
+    rows = present.nonzero()[:, 0]
+    on_host = (
+        costs[:, rows].nan_to_num(0, 0, 0).cpu().numpy()
+    )  # A diverging run must live until its loss is read.
+    owners, rows = torch.stack([image[rows], rows]).cpu().numpy()
+    starts = np.unique(owners, return_index=True)[1]
+    chosen = np.full(costs.shape[:2], -1)
     for layer, matrix in enumerate(on_host):
         for start, stop in pairwise([*starts, len(matrix)]):
             targets, queries = linear_sum_assignment(matrix[start:stop])
-            pairs.append(np.stack([np.full_like(targets, layer), targets + start, queries]))
-    return torch.from_numpy(np.concatenate(pairs, axis=1)).to(costs.device)
+            chosen[layer, rows[targets + start]] = queries
+    return torch.from_numpy(chosen).to(costs.device)

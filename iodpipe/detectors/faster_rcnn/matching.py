@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from iodpipe import graphs
 from iodpipe.detectors.boxes import iou
 from iodpipe.detectors.detector import Targets
 
@@ -23,19 +24,8 @@ class Padded(NamedTuple):
 
     @staticmethod
     def of(targets: Targets, images: int) -> "Padded":
-        counts = torch.bincount(targets.image, minlength=images)
-        present = torch.arange(max(1, int(counts.max())), device=counts.device) < counts[:, None]
-        place = (
-            torch.arange(len(targets.image), device=counts.device)
-            - (counts.cumsum(0) - counts)[targets.image]
-        )
-
-        def spread(column: Tensor) -> Tensor:
-            return column.new_zeros(*present.shape, *column.shape[1:]).index_put_(
-                (targets.image, place), column
-            )
-
-        return Padded._make([*map(spread, targets[:-1]), present])
+        even = targets if graphs.is_recording() else targets.evened(images, targets.most())
+        return Padded._make(column.unflatten(0, (images, -1)) for column in (*even[:-1], even.present))
 
     def at(self, index: Tensor) -> "Padded":
         """The targets that [B, K] indices point to."""

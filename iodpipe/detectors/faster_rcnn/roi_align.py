@@ -5,19 +5,40 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+import torchvision
 from torch import Tensor
 
 
 def roi_align(extractor: Any, pyramid: Sequence[Tensor], boxes: Tensor) -> Tensor:
     """What mmdet's `extractor` gives for boxes inside their images: [B, R, 4] → fp32 [B, R, C × 7 × 7]."""
     layer, pyramid = extractor.roi_layers[0], pyramid[: len(extractor.featmap_strides)]
-    image = torch.arange(len(boxes), device=boxes.device).repeat_interleave(boxes.shape[1])
-    rois = torch.cat([image[:, None], boxes.flatten(0, 1)], dim=1)
-    if boxes.is_cuda or not layer.sampling_ratio:
-        pooled = extractor([level.float() for level in pyramid], rois)
-    else:
+    image = torch.arange(len(boxes), device=boxes.device)[:, None, None].expand(-1, boxes.shape[1], 1)
+    rois = torch.cat([image, boxes], dim=-1).flatten(0, 1)
+    if boxes.is_cuda:
+        pooled = _on_every_level(extractor, pyramid, rois)
+    elif layer.sampling_ratio:
         pooled = _by_rows(extractor, pyramid, rois)
+    else:
+        pooled = extractor([level.float() for level in pyramid], rois)
     return pooled.flatten(1).unflatten(0, boxes.shape[:2])
+
+
+def _on_every_level(extractor: Any, pyramid: Sequence[Tensor], rois: Tensor) -> Tensor:
+    """On the other levels a box lies outside the image and gives zeros, so no shape depends on the boxes."""
+    levels = extractor.map_roi_levels(rois, len(pyramid))
+    outside = torch.cat([rois[:, :1], torch.full_like(rois[:, 1:], -1000)], dim=1)
+    parts = []
+    for at, (layer, cells) in enumerate(zip(extractor.roi_layers, pyramid, strict=True)):
+        own, cells = (
+            rois.where(levels[:, None] == at, outside),
+            cells.to(torch.float32, memory_format=torch.contiguous_format),
+        )
+        parts.append(
+            torchvision.ops.roi_align(
+                cells, own, layer.output_size, layer.spatial_scale, layer.sampling_ratio, aligned=True
+            )
+        )
+    return sum(parts[1:], parts[0])
 
 
 def _by_rows(extractor: Any, pyramid: Sequence[Tensor], rois: Tensor) -> Tensor:

@@ -1,13 +1,16 @@
 """The region proposal network's loss and proposals."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import batched_nms
 
-from iodpipe.detectors.boxes import centre, clip
+from iodpipe import graphs
+from iodpipe.detectors.boxes import centre, clip, extent
 from iodpipe.detectors.detector import Mean
 from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
 from iodpipe.detectors.pyramids import best_per_level, by_point, own_area
@@ -15,6 +18,7 @@ from iodpipe.detectors.pyramids import best_per_level, by_point, own_area
 POSITIVE_IOU, NEGATIVE_IOU = 0.7, 0.3
 SAMPLED_ANCHORS = 256
 NMS_IOU = 0.7
+MOST_GROWTH = math.log(1000 / 16)  # mmdet's.
 
 
 class Proposals(NamedTuple):
@@ -28,9 +32,11 @@ class Anchors:
     """What mmdet's `RPNHead` says of each of a batch's A anchors."""
 
     def __init__(self, head: Any, score_maps: list[Tensor], delta_maps: list[Tensor], sizes: Tensor) -> None:
-        levels = head.prior_generator.grid_priors(
-            [maps.shape[2:] for maps in score_maps], device=sizes.device
-        )
+        grid = head.prior_generator
+        grid.base_anchors = [
+            anchors.to(sizes.device) for anchors in grid.base_anchors
+        ]  # Once, not each time.
+        levels = grid.grid_priors([maps.shape[2:] for maps in score_maps], device=sizes.device)
         self.boxes = torch.cat(levels)  # [A, 4]
         self.per_level = [len(level) for level in levels]
         self.logits = by_point(score_maps).flatten(1)  # [B, A]
@@ -69,20 +75,36 @@ class Anchors:
         levels = torch.cat(
             [best.new_full((min(per_level, size),), at) for at, size in enumerate(self.per_level)]
         )
-        proposals = Proposals(boxes.new_zeros(len(boxes), count, 4), filled.new_zeros(len(boxes), count))
-        for image in range(len(boxes)):
-            kept = batched_nms(boxes[image], logits[image], levels, NMS_IOU)[:count]
-            proposals.boxes[image, : len(kept)] = boxes[image, kept]
-            proposals.present[image, : len(kept)] = filled[image, kept]
-        return proposals
+        return graphs.on_host(_suppressed, boxes, logits, levels, filled, count)
+
+
+def _suppressed(boxes: Tensor, logits: Tensor, levels: Tensor, filled: Tensor, count: int) -> Proposals:
+    """NMS within each level of each image."""
+    kept = [batched_nms(*own, levels, NMS_IOU)[:count] for own in zip(boxes, logits, strict=True)]
+    index = pad_sequence([*kept, levels.new_empty(count)], batch_first=True, padding_value=-1)[:-1]
+    real = index >= 0
+    index = index.clamp(min=0)
+    return Proposals(
+        boxes.take_along_dim(index[..., None], dim=1) * real[..., None], filled.gather(1, index) & real
+    )
 
 
 def box_error(coder: Any, regions: Tensor, deltas: Tensor, boxes: Tensor, positive: Tensor) -> Tensor:
     """The summed L1 distance of the positive regions' deltas from those that lead to their boxes."""
-    wanted = coder.encode(regions, boxes).where(positive[..., None], 0)  # Padding encodes as NaN.
+    shift, growth = (
+        (centre(boxes) - centre(regions)) / extent(regions),
+        (extent(boxes) / extent(regions)).log(),
+    )
+    wanted = torch.cat([shift / coder.stds[0], growth / coder.stds[2]], dim=-1)
+    wanted = wanted.where(positive[..., None], 0)  # Padding gives NaN.
     return ((deltas - wanted).abs() * positive[..., None]).sum()
 
 
 def decode(coder: Any, regions: Tensor, deltas: Tensor, sizes: Tensor) -> Tensor:
-    """[B, K, 4] regions, moved by their deltas and clipped to their images."""
-    return clip(coder.decode(regions.flatten(0, 1), deltas.flatten(0, 1)).view_as(regions), sizes[:, None])
+    """[B, K, 4] regions, moved by their deltas and clipped to their images.
+
+    As mmdet's `coder` does, which would copy its constants to the device in every call.
+    """
+    middle = centre(regions) + extent(regions) * (deltas[..., :2] * coder.stds[0])
+    half = extent(regions) * (deltas[..., 2:] * coder.stds[2]).clamp(-MOST_GROWTH, MOST_GROWTH).exp() / 2
+    return clip(torch.cat([middle - half, middle + half], dim=-1), sizes[:, None])

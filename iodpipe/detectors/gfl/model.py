@@ -13,6 +13,7 @@ from iodpipe.detectors.detector import Detections, Detector, Mean, Targets
 from iodpipe.detectors.gfl import GFLRecipe
 from iodpipe.detectors.gfl.assigners import ANCHOR_STRIDES, Grid, assign
 from iodpipe.detectors.losses import distribution_focal_loss, quality_focal_loss
+from iodpipe.detectors.precision import keep_in_fp32
 from iodpipe.detectors.pyramids import best_of, by_point, own_area
 
 STRIDES = [8, 16, 32, 64, 128]
@@ -25,12 +26,13 @@ BEST_PER_LEVEL = 1000
 class GFL(Detector):
     recipe: GFLRecipe
     nms_iou = 0.6
-    traceable = True
+    traceable = recordable = True
     class_outputs = ("bbox_head.gfl_cls.weight", "bbox_head.gfl_cls.bias")
 
     def __init__(self, recipe: GFLRecipe, num_classes: int, assigner: str) -> None:
         super().__init__(recipe, num_classes, assigner)
-        _fp32_at_inference(self.model.bbox_head.gfl_cls)
+        # With bf16 logits many scores would tie, and NMS, thresholds and AP all depend on their order.
+        keep_in_fp32(self.model.bbox_head.gfl_cls, when=lambda: not self.model.training)
 
     def mmdet_config(self, num_classes: int) -> dict[str, Any]:
         recipe = self.recipe
@@ -73,7 +75,7 @@ class GFL(Detector):
             cells = pairs // classes
             points = stride * torch.stack([cells % width, cells // width], dim=-1).float()
             side_logits = by_point([side_map]).gather(1, cells[..., None].expand(-1, -1, 4 * BINS))
-            boxes = _decode(side_logits.reshape(*cells.shape, 4, BINS), points, points.new_tensor(stride))
+            boxes = _decode(side_logits.reshape(*cells.shape, 4, BINS), points, points.new_full((), stride))
             found.append((boxes, logits.sigmoid(), pairs % classes))
         return Detections(*(torch.cat(column, dim=1) for column in zip(*found, strict=True)))
 
@@ -134,16 +136,3 @@ def _grid(maps: list[Tensor], sizes: Tensor) -> Grid:
         levels.append((cells, cells.new_full((len(cells),), stride)))
     points, strides = (torch.cat(parts) for parts in zip(*levels, strict=True))
     return Grid(points, strides, [len(cells) for cells, _ in levels], own_area(points, sizes))
-
-
-def _fp32_at_inference(layer: torch.nn.Module) -> None:
-    """With bf16 logits many scores would tie, and NMS, thresholds and AP all depend on their order."""
-    stock = layer.forward
-
-    def forward(features: Tensor) -> Tensor:
-        if layer.training:
-            return stock(features)
-        with torch.autocast(features.device.type, enabled=False):
-            return stock(features.float())
-
-    layer.forward = forward

@@ -1,0 +1,65 @@
+"""The stages that run a model, beside stock mmdet. This needs neither Snakemake nor a network.
+
+python -m benchmarks.models [gfl faster_rcnn deformable_detr fachd views] [--source COCO.json]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import torch
+
+from benchmarks import fachd, training, views
+from benchmarks.case import Case
+from benchmarks.turns import Pace, compare
+from iodpipe.data import scenes
+
+WORK = {
+    "gfl": ("gfl", training),
+    "faster_rcnn": ("faster_rcnn", training),
+    "deformable_detr": ("deformable_detr", training),
+    "fachd": ("faster_rcnn", fachd),
+    "views": ("gfl", views),
+}
+
+
+def measure(work: str, recipe: str, source: Path, folder: Path, turns: int) -> None:
+    (detector, module), small, gpu = WORK[work], recipe == "small", torch.cuda.is_available()
+    if gpu:
+        batch, images = (None, 96) if small else (4, 24)
+        pace = Pace(2, 0, turns, 1, 1) if module is views else Pace(12, 6, turns, 5, 1)
+    else:
+        batch, images = (None, 24 if module is views else 48) if small else (2, 1 if module is views else 2)
+        pace = Pace(2, 0, turns, 1, 3) if small and module is not views else Pace(1, 0, turns, 1, 0)
+    case = Case.make(folder, source, detector, recipe, batch, images)
+    timings = compare(module.sides(case), pace)
+    timings = fachd.with_caching(case, timings) if module is fachd else timings
+    for side, (seconds, peak) in timings.items():
+        ms, speed = 1000 * seconds / (images if module is views else 1), timings["stock"].seconds / seconds
+        print(f"{work:<17}{recipe:<7}{side:<17}{ms:>9.1f} ms {speed:>6.2f}x {peak:>6.1f} GiB", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("work", nargs="*", default=list(WORK))
+    parser.add_argument("--recipe", nargs="+", default=["small", "paper"], choices=["small", "paper"])
+    parser.add_argument("--source", type=Path, help="by default, generated scenes")
+    parser.add_argument("--turns", type=int, default=3)
+    given = parser.parse_args()
+    machine = (
+        torch.cuda.get_device_name()
+        if torch.cuda.is_available()
+        else f"{torch.get_num_threads()} CPU threads"
+    )
+    print(f"{machine}, torch {torch.__version__}, {given.source or 'generated scenes'}", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        if not given.source:
+            scenes.generate(Path(scratch), 48, 640, 0)
+        for recipe in given.recipe:
+            for work in given.work:
+                source = given.source or Path(scratch, "annotations.json")
+                measure(work, recipe, source, Path(scratch, f"{work}-{recipe}"), given.turns)
+
+
+if __name__ == "__main__":
+    main()
