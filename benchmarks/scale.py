@@ -1,8 +1,9 @@
-"""The time and peak memory of whole commands that must answer at once, on generated inputs of COCO's size.
+"""The time and peak memory of whole commands, on generated inputs of COCO's size or a multiple of it.
 
-python benchmarks/commands.py
+python -m benchmarks.scale [--times 10]
 """
 
+import argparse
 import multiprocessing
 import os
 import statistics
@@ -12,37 +13,20 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-
-from iodpipe.data import tables
+from benchmarks import generated
 
 ROOT = Path(__file__).parent.parent
-IMAGES, CLASSES, CANDIDATES = 118_000, 70, 10_000_000
-REPEATS = 5
+OLD_CLASSES = 70
 
 
-def write_candidates(file: Path) -> None:
-    rng = np.random.default_rng(0)
-    names = [f"class {index}" for index in range(CLASSES)]
-    corners = np.sort(rng.uniform(0, 640, (CANDIDATES, 2, 2)).astype("f4"), axis=1).reshape(-1, 4)
-    rows = pl.DataFrame(corners, tables.CORNERS).with_columns(
-        image=pl.format(
-            "data/coco/train2017/{}.jpg",
-            pl.Series(np.sort(rng.integers(IMAGES, size=CANDIDATES))).cast(pl.String).str.zfill(12),
-        ),
-        class_name=pl.Series(names).gather(rng.integers(CLASSES, size=CANDIDATES)),
-        score=0.05 + 0.95 * rng.random(CANDIDATES) ** 6,
-        step=0,
-    )
-    tables.write(file, tables.shaped(rows, tables.CANDIDATES), names)
-    tables.write(
-        file.with_name("real.parquet"),
-        tables.shaped(rows[::100].with_columns(class_name=pl.lit("new"), score=1), tables.BOXES),
-    )
+def write_inputs(images: int) -> None:
+    generated.write_images(Path("coco"), images)
+    generated.write_coco(Path("coco/train.json"), images)
+    generated.write_candidates(Path("found.parquet"), images, OLD_CLASSES)
+    generated.write_candidates(Path("few.parquet"), 10)
 
 
-def measure(title: str, *words: str | Path, repeats: int = REPEATS) -> None:
+def measure(title: str, *words: str | Path, repeats: int = 1) -> None:
     seconds, peaks = [], []
     for _ in range(repeats):
         started = time.perf_counter()
@@ -57,38 +41,59 @@ def measure(title: str, *words: str | Path, repeats: int = REPEATS) -> None:
     print(f"{title:<48}{statistics.median(seconds):>6.2f} s {max(peaks):>6.2f} GiB", flush=True)
 
 
-def main() -> None:
+def stages(times: int) -> None:
     # Elsewhere, since a child's peak memory starts from its parent's.
     writer = multiprocessing.get_context("spawn").Process(
-        target=write_candidates, args=[Path("found.parquet")]
+        target=write_inputs, args=[times * generated.COCO_IMAGES]
     )
     writer.start()
     writer.join()
+    new = [f"--class={name}" for name in generated.NAMES[OLD_CLASSES:]]
+    measure("ingest", "iodpipe", "ingest", "coco/train.json", "--out=data")
+    measure("split", "iodpipe", "split", "data", *new, "--images=all", "--step=1", "--out=new")
+    measure("fit-thresholds", "iodpipe", "fit-thresholds", "found.parquet", "--out=cuts.parquet")
+    union = ["iodpipe", "union", "new/labels.parquet", "found.parquet", "cuts.parquet"]
+    measure("union", *union, "--out=step")
+    measure("union --max-overlap", *union, "--max-overlap=0.5", "--out=other")
+
+
+def quick_commands() -> None:
+    inspect = ["iodpipe", "inspect", "step/candidates.parquet"]
+    measure("inspect", *inspect, repeats=3)
+    measure("inspect --diff", *inspect, "--diff=step/labels.parquet")
+    measure("iodpipe --help", "iodpipe", "--help", repeats=5)
     measure(
-        "fit-thresholds, 10 million candidates",
+        "fit-thresholds, 10 images",
         "iodpipe",
         "fit-thresholds",
-        "found.parquet",
+        "few.parquet",
         "--out=cuts.parquet",
+        repeats=5,
     )
+    snakemake = ["snakemake", "--snakefile", ROOT / "Snakefile", "--cores=2", "--configfile"]
     measure(
-        "union", "iodpipe", "union", "real.parquet", "found.parquet", "cuts.parquet", "--out=step", repeats=1
+        "snakemake -n, Table 2 with five seeds",
+        *snakemake,
+        ROOT / "experiments/psedet-table-2.yaml",
+        "-n",
+        "--config",
+        "seeds=[0,1,2,3,4]",
+        repeats=3,
     )
-    inspect = ["iodpipe", "inspect", "step/candidates.parquet"]
-    measure("inspect", *inspect)
-    measure("inspect --class --min-score", *inspect, "--class=class 7", "--min-score=0.5")
-    measure("inspect --image --rows", *inspect, "--image=117999", "--rows")
-    measure("inspect --diff", *inspect, "--diff=step/labels.parquet", repeats=1)
-
-    table = ROOT / "experiments/psedet-table-2.yaml"
-    seeds = "[0, 1, 2, 3, 4]"
-    measure("iodpipe plan, Table 2 with five seeds", "iodpipe", "plan", table, "--set", f"{{seeds: {seeds}}}")
-    dry_run = ["snakemake", "--snakefile", ROOT / "Snakefile", "--cores=2", "-n", "--configfile", table]
-    measure("snakemake -n, the same", *dry_run, "--config", f"seeds={seeds}", repeats=3)
-    measure("iodpipe --help", "iodpipe", "--help")
+    Path("tiny.yaml").write_text(
+        "data: {train: {scenes: 8}, val: {scenes: 8}}\nsteps: 3+3\n"
+        "train: {weights: null, epochs: 1, image_size: 64}\n"
+    )
+    measure("snakemake, a tiny experiment", *snakemake, "tiny.yaml")
+    measure("snakemake, the same again", *snakemake, "tiny.yaml", repeats=3)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--times", type=int, default=1)
+    times = parser.parse_args().times
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        main()
+        stages(times)
+        if times == 1:
+            quick_commands()

@@ -40,6 +40,8 @@ def fit_thresholds(
     seed: Annotated[int, Option(min=0, help="Orders the images for the queue.")] = 0,
 ) -> None:
     """Fit each class's score threshold, by default with exact two-means."""
+    import polars as pl
+
     from iodpipe.config.methods import Selector
     from iodpipe.data import tables
     from iodpipe.labels import thresholds
@@ -48,7 +50,10 @@ def fit_thresholds(
     selector = Selector.parse(
         given(queue=queue, fixed=fixed, mixture=mixture, file=file, noise=noise), "fit-thresholds"
     )
-    table = tables.read(candidates, tables.BOXES if queue else tables.CLASS_SCORES)
+    schema, parts = tables.CLASS_SCORES | (tables.IMAGES if queue else {}), []
+    for part in tables.read_parts(candidates, schema):
+        parts.append(part.rows.select(*schema).cast({pl.String: pl.Categorical}))  # A quarter of the memory.
+    table = tables.Table(pl.concat(parts), part.classes)
     tables.write(out, thresholds.fit_thresholds(table, selector, seed), table.classes)
     log.info(f"thresholds for {len(table.classes)} classes, from {table.rows.height} candidates")
 
@@ -69,26 +74,9 @@ def union(
     ] = None,
 ) -> None:
     """Write a student's labels.parquet, and candidates.parquet with what was decided."""
-    import polars as pl
-
     from iodpipe.config.methods import Calibration
-    from iodpipe.data import tables
-    from iodpipe.labels import risk
-    from iodpipe.labels.union import decide, unite, yield_to_own_class, yield_to_real_boxes
+    from iodpipe.labels.union import Rules, write_labels
 
     calibration = None if hard else Calibration.parse(given(alpha=alpha, delta=delta), "union")
     with new_folder(out) as draft:
-        real, pooled = tables.read(annotations, tables.LABELS), tables.read(candidates, tables.CANDIDATES)
-        decided = decide(pooled.rows, tables.read(thresholds, tables.THRESHOLDS).rows, calibration)
-        if max_overlap is not None:
-            decided = yield_to_real_boxes(decided, real.rows, max_overlap)
-        pairs = tables.read(labelled, tables.LABELLED).rows if labelled else real.rows.clear()
-        decided = yield_to_own_class(tables.Table(decided, pooled.classes), real.rows, pairs)
-        labels = unite(real, tables.Table(decided, pooled.classes))
-        tables.write(draft / "candidates.parquet", decided, pooled.classes)
-        tables.write(draft / "labels.parquet", labels.rows, labels.classes)
-    log.info(f"{real.rows.height} real boxes, and {decided['kept'].sum()} of {decided.height} candidates")
-    # Under replay there are candidates of the new classes too, by a model of this very step.
-    new = pooled.rows.filter(pl.col("step") > 0, step=real.rows["step"].max() or 0)["class_name"].unique()
-    if risks := risk.at_risk(labels.rows, [name for name in pooled.classes if name not in new]):
-        log.warning(risk.warning(risks))
+        write_labels(draft, annotations, candidates, Rules(thresholds, calibration, max_overlap, labelled))

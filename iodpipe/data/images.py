@@ -16,6 +16,7 @@ from iodpipe.errors import UserError
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 MAX_PIXELS = 80_000_000
+_AT_ONCE = 32  # For each task of a thread, which has its own cost in time and memory.
 _QUARTER_TURNS = {5, 6, 7, 8}  # The EXIF orientations that swap width and height.
 
 
@@ -55,7 +56,9 @@ def copies(first: Iterable[str], second: Iterable[str]) -> list[tuple[str, str]]
 def sizes(paths: Sequence[str], *, decode: bool = False) -> list[tuple[int, int]]:
     """Each image's (width, height). The error lists all that are unreadable; `decode` finds cut-off ones."""
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if decode else 1) as pool:
-        found = list(pool.map(lambda path: _size_or_fault(path, decode), paths))
+        groups = (paths[start : start + _AT_ONCE] for start in range(0, len(paths), _AT_ONCE))
+        sized = pool.map(lambda group: [_size_or_fault(path, decode) for path in group], groups)
+        found = [size for group in sized for size in group]
     if faults := [fault for fault in found if isinstance(fault, str)]:
         heading = f"{len(faults)} image(s) can't be read. Restore them, or take them out of the data set:"
         raise UserError("\n  ".join([heading, *faults]))

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,8 @@ from iodpipe.files import atomic
 from iodpipe.formats import provenance, require_known_format
 
 CORNERS = ["x1", "y1", "x2", "y2"]
+ROWS_AT_ONCE = 2**21
+_MOST_ROWS = 2**32 - 1  # Of any table in Polars.
 
 Columns = dict[str, Any]
 """From a column's name to its Polars type."""
@@ -56,11 +58,24 @@ def shaped(rows: pl.DataFrame, schema: Columns) -> pl.DataFrame:
     return rows.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
 
 
-def write(path: Path, rows: pl.DataFrame, classes: list[str] | None = None) -> None:
+def write(path: Path, rows: pl.DataFrame | pl.LazyFrame, classes: list[str] | None = None) -> None:
     content = io.BytesIO()  # Polars would garble a full disk's error.
-    rows.write_parquet(content, metadata={"iodpipe": json.dumps({**provenance(), "classes": classes})})
+    rows.lazy().sink_parquet(content, metadata={"iodpipe": json.dumps({**provenance(), "classes": classes})})
     with atomic(path) as draft:
         draft.write_bytes(content.getbuffer())
+
+
+def write_parts(path: Path, parts: Iterable[pl.DataFrame], classes: list[str]) -> None:
+    """One table of them all, of which only one is in memory at a time."""
+    with atomic(path) as draft:
+        files = []
+        for index, part in enumerate(parts):
+            files.append(draft.with_name(f"{index}.part"))
+            write(files[-1], part, classes)
+        if len(files) == 1:
+            files[0].rename(draft)
+        else:
+            write(draft, pl.scan_parquet(files, glob=False), classes)
 
 
 def scan(path: Path) -> tuple[pl.LazyFrame, dict[str, Any]]:
@@ -83,17 +98,29 @@ def _as_parquet(path: Path) -> Iterator[None]:
 
 def read(path: Path, schema: Columns) -> Table:
     """Read one of our tables, or a user's with the same columns. Other columns are kept as they are."""
-    lazy, metadata = scan(path)
-    with _as_parquet(path):
-        rows = lazy.collect()
-    rows = _conform(path, rows, schema)
+    (table,) = read_parts(path, schema, _MOST_ROWS)
+    return table
+
+
+def read_parts(path: Path, schema: Columns, size: int | None = None) -> Iterator[Table]:
+    """At least one part, each with the classes of all."""
+    (lazy, metadata), size = scan(path), size or ROWS_AT_ONCE
     classes = metadata.get("classes") or []
-    if "class_name" in schema:
-        classes += sorted(set(rows["class_name"].unique()) - set(classes))
-    return Table(rows, classes)
+    with _as_parquet(path):
+        height = lazy.select(pl.len()).collect().item()
+        for start in range(0, max(1, height), size):
+            rows = _conform(path, lazy.slice(start, size).collect(), schema, start)
+            if "class_name" in schema and not start:
+                names = (rows.lazy() if height <= size else lazy).select(
+                    pl.col("class_name").unique().cast(pl.String)
+                )
+                classes += sorted(
+                    set(names.collect(engine="streaming").to_series().drop_nulls()) - set(classes)
+                )
+            yield Table(rows, classes)
 
 
-def _conform(path: Path, rows: pl.DataFrame, schema: Columns) -> pl.DataFrame:
+def _conform(path: Path, rows: pl.DataFrame, schema: Columns, start: int) -> pl.DataFrame:
     absent = [name for name in schema if name not in rows.columns]
     if required := [name for name in absent if name not in _DEFAULTS]:
         raise UserError(
@@ -109,10 +136,12 @@ def _conform(path: Path, rows: pl.DataFrame, schema: Columns) -> pl.DataFrame:
         rows = rows.with_columns(given.cast(dtype, strict=False))
         holds, expected = _RULES.get(name, (pl.col(name).is_not_null(), f"of type {dtype}"))
         if (bad := rows.select(~holds.fill_null(False)).to_series().arg_true()).len():
-            raise UserError(f"{path}, row {bad[0]}: {name} is {given[bad[0]]!r}. It must be {expected}.")
+            raise UserError(
+                f"{path}, row {start + bad[0]}: {name} is {given[bad[0]]!r}. It must be {expected}."
+            )
     if "x1" in schema and (bad := ((rows["x2"] < rows["x1"]) | (rows["y2"] < rows["y1"])).arg_true()).len():
         raise UserError(
-            f"{path}, row {bad[0]}: the box {rows.select(CORNERS).row(bad[0])} ends before it starts. "
-            "x2 and y2 are a corner, not a width and a height."
+            f"{path}, row {start + bad[0]}: the box {rows.select(CORNERS).row(bad[0])} ends before it "
+            "starts. x2 and y2 are a corner, not a width and a height."
         )
     return rows

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 from faster_coco_eval import COCO, COCOeval_faster
@@ -36,10 +37,15 @@ def class_scores(
         truth.select(*shared, "area", iscrowd=(pl.col("crowd") | pl.col("difficult")).cast(pl.Int8)),
         found.select(*shared, "score", area=width * height),
     )
-    scorer = COCOeval_faster(*(COCO({**frame, "annotations": rows.to_dicts()}) for rows in sets), "bbox")
+    scorer = COCOeval_faster(*(COCO({**frame, "annotations": _as_dicts(rows)}) for rows in sets), "bbox")
     scorer.params.maxDets = [100]
     scorer.evaluate()
     scorer.accumulate()
     precision = np.asarray(scorer.eval["precision"])[..., -1]  # [IoU, recall, class, area], −1 if undefined
     precision = np.where(precision < 0, np.nan, precision)
     return {name: precision[ious, :, :, area].mean(axis=(0, 1)) for name, (ious, area) in METRICS.items()}
+
+
+def _as_dicts(rows: pl.DataFrame) -> list[dict[str, Any]]:
+    """Twice as fast as `to_dicts`. JSON keeps a float64 exactly."""
+    return msgspec.json.decode(rows.cast({pl.Float32: pl.Float64}).write_json())

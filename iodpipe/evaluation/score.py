@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from iodpipe.bulk import without_collection
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.readers import coco as coco_reader
@@ -13,6 +14,7 @@ from iodpipe.evaluation.truth import combined, is_labelled, read_truth, with_its
 from iodpipe.progress import log
 
 
+@without_collection()
 def score_files(sources: list[Path], detections: Path) -> pl.DataFrame:
     """Each class is scored on the images of those data sets that are labelled for it."""
     truths, listings = zip(*map(read_truth, sources), strict=True)
@@ -20,9 +22,12 @@ def score_files(sources: list[Path], detections: Path) -> pl.DataFrame:
     if detections.suffix.lower() == ".json":
         if len(sources) > 1:
             raise UserError(f"{detections} refers to the ids of one COCO file. Give --truth once.")
-        schema = {**tables.BOXES, "score": pl.Float64}
+        columns = zip(*coco_reader.read_results(detections, listings[0]), strict=True)
         return score(
-            truth, pl.DataFrame(coco_reader.read_results(detections, listings[0]), schema, orient="row")
+            truth,
+            pl.DataFrame(
+                dict(zip(tables.BOXES, columns, strict=False)), tables.BOXES | {"score": pl.Float64}
+            ),
         )
     table = tables.read(detections, tables.BOXES)
     if table.classes and set(table.classes).isdisjoint(truth.classes):

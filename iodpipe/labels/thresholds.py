@@ -109,10 +109,10 @@ def _fit_mixture(candidates: Table) -> pl.DataFrame:
 def _fit_queue(rows: pl.DataFrame, length: int, seed: int) -> pl.DataFrame:
     images = rows.select(pl.col("image").unique().sort())
     turns = images.with_columns(turn=np.random.default_rng(seed).permutation(images.height))
-    rows = rows.join(turns, on="image").sort("class_name", "turn", "score", descending=[False, False, True])
     schema = THRESHOLDS | {"image": pl.String, "candidates": pl.Int64}
     fits = [pl.DataFrame(schema=schema)]
-    for part in rows.partition_by("class_name"):
+    for _, part in sorted(rows.partition_by("class_name", as_dict=True).items()):
+        part = part.join(turns, on="image").sort("turn", "score", descending=[False, True])
         visits = part.group_by("class_name", "image", maintain_order=True).len("candidates")
         found = queue_thresholds(part["score"].to_numpy(), visits["candidates"].cum_sum().to_numpy(), length)
         fits.append(visits.with_columns(threshold=found).pipe(shaped, schema))

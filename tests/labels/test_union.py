@@ -7,6 +7,7 @@ from iodpipe.errors import UserError
 from iodpipe.labels.temporal import pool
 from iodpipe.labels.union import decide, quality, unite
 from tests.samples import candidates
+from tests.stages import call
 
 
 def thresholds(*rows):
@@ -67,3 +68,28 @@ def test_labels_are_the_real_boxes_and_the_kept_candidates():
 def test_a_class_needs_exactly_one_threshold(rows, message):
     with pytest.raises(UserError, match=message):
         decide(candidates([("a", "cat", 0.5)]).rows, thresholds(*rows), None)
+
+
+@pytest.mark.parametrize("options", [[], ["--max-overlap=0.5"]])
+def test_parts_give_the_same_files_as_one_whole(here, monkeypatch, options):
+    found = candidates(
+        [(f"{at // 3}.jpg", "ab"[at % 2] if at < 20 else "c", at / 25) for at in range(25)]
+    ).rows
+    found.write_parquet("found.parquet")  # With no list of classes, of which the last comes late.
+    found[:4].with_columns(class_name=pl.lit("new"), score=1).write_parquet("real.parquet")
+    results = []
+    for size in (4, 25):
+        monkeypatch.setattr(tables, "ROWS_AT_ONCE", size)
+        call("fit-thresholds", "found.parquet", f"--out={size}.parquet")
+        call("union", "real.parquet", "found.parquet", f"{size}.parquet", f"--out={size}", *options)
+        files = [f"{size}.parquet", f"{size}/candidates.parquet", f"{size}/labels.parquet"]
+        read = [tables.read(here / file, {}) for file in files]
+        results.append([(table.rows.rows(), table.classes) for table in read])
+    assert results[0] == results[1]
+    assert results[0][-1][1] == ["a", "b", "c", "new"]
+
+
+def test_a_fault_in_a_later_part_is_named_by_its_row_in_the_file(here):
+    candidates([("a.jpg", "a", at / 8) for at in range(10)]).rows.write_parquet("found.parquet")
+    with pytest.raises(UserError, match="row 9: score"):
+        list(tables.read_parts(here / "found.parquet", tables.BOXES, 4))

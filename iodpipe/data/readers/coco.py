@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from iodpipe.bulk import without_collection
 from iodpipe.data.readers.listing import Box, Listing, above, portable, stated_size
 from iodpipe.errors import UserError
 from iodpipe.files import MIB, read_text
@@ -55,6 +56,7 @@ class _File(msgspec.Struct):
     annotations: list[_Annotation]
 
 
+@without_collection()
 def read(path: Path) -> Listing:
     content = _decode(path, _File, "COCO annotation")
     # COCO's evaluation breaks ties of score by image id.
@@ -67,7 +69,9 @@ def read(path: Path) -> Listing:
         class_ids=_by_id(path, "category", [(kind.id, str(kind.name).strip()) for kind in categories]),
         files=[path],
     )
-    for index, box in enumerate(content.annotations):
+    content.annotations.reverse()
+    for index in range(len(content.annotations)):
+        box = content.annotations.pop()  # So that no box is held twice.
         names = _names(listing, box, path, "annotation", index)
         listing.boxes.append(Box(*names, *box.corners, box.area or None, bool(box.iscrowd)))
 

@@ -1,0 +1,66 @@
+"""Experiments without Snakemake, with several jobs at once on one GPU, which a small model can't fill.
+
+python -m benchmarks.accuracy experiments/chess-6-6.yaml ... [--jobs 8] [--set '{seeds: [0, 1]}']
+
+It fills the same store and results folders, and prints each experiment's table as soon as it is whole.
+"""
+
+import argparse
+import gc
+import sys
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import torch
+import yaml
+
+from benchmarks.turns import PROCESSES
+from iodpipe.cli.app import app
+from iodpipe.plan.project import Project
+from iodpipe.report.view import publish
+
+
+def run(*words: str) -> None:
+    sys.argv = ["iodpipe", *words]
+    torch.set_num_threads(1)
+    app(standalone_mode=False)
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def main(files: list[Path], jobs: int, overrides: dict[str, object]) -> None:
+    started = time.monotonic()
+    projects = [Project(yaml.safe_load(file.read_text(encoding="utf-8")) | overrides, file) for file in files]
+    pending = {job.digest: job for project in projects for job in project.pending()}
+    order = TopologicalSorter(
+        {key: {need.digest for need in job.needs} & pending.keys() for key, job in pending.items()}
+    )
+    order.prepare()
+    ready: set[str] = set()
+    running: dict[Future[None], str] = {}
+    with ProcessPoolExecutor(jobs, PROCESSES) as pool:
+        while projects:
+            ready.update(order.get_ready())
+            for key in [key for key in pending if key in ready][
+                : jobs - len(running)
+            ]:  # The first file first.
+                ready.remove(key)
+                running[pool.submit(run, *pending[key].command)] = key
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                future.result()
+                order.done(running.pop(future))
+            for project in [project for project in projects if not project.pending()]:
+                projects.remove(project)
+                publish(project.manifest, project.folder)
+                run("show", str(project.folder))
+                print(f"After {time.monotonic() - started:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--jobs", type=int, default=8)
+    parser.add_argument("--set", dest="overrides", type=yaml.safe_load, default={})
+    main(**vars(parser.parse_args()))
