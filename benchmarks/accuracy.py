@@ -18,6 +18,7 @@ import yaml
 
 from benchmarks.turns import PROCESSES
 from iodpipe.cli.app import app
+from iodpipe.config.settings import read_config
 from iodpipe.plan.project import Project
 from iodpipe.report.view import publish
 
@@ -32,7 +33,7 @@ def run(*words: str) -> None:
 
 def main(files: list[Path], jobs: int, overrides: dict[str, object]) -> None:
     started = time.monotonic()
-    projects = [Project(yaml.safe_load(file.read_text(encoding="utf-8")) | overrides, file) for file in files]
+    projects = [Project(read_config(file) | overrides, file) for file in files]
     pending = {job.digest: job for project in projects for job in project.pending()}
     order = TopologicalSorter(
         {key: {need.digest for need in job.needs} & pending.keys() for key, job in pending.items()}

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from iodpipe.cli.parameters import Candidates, OutFile, OutFolder, given, require_replaceable
+from iodpipe.errors import UserError
 from iodpipe.files import new_folder
 from iodpipe.progress import log
 
@@ -66,6 +67,7 @@ def union(
     alpha: Annotated[float | None, Option(help="The steepness of the calibration. [default: 10]")] = None,
     delta: Annotated[float | None, Option(help="The score whose quality is one half. [default: 0.5]")] = None,
     hard: Annotated[bool, Option("--hard", help="Give every pseudo-label the quality 1.")] = False,
+    soft: Annotated[bool, Option("--soft", help="Give every pseudo-label its score as its quality.")] = False,
     max_overlap: Annotated[
         float | None, Option(min=0, max=1, help="Reject what overlaps a real box by more IoU.")
     ] = None,
@@ -75,8 +77,10 @@ def union(
 ) -> None:
     """Write a student's labels.parquet, and candidates.parquet with what was decided."""
     from iodpipe.config.methods import Calibration
-    from iodpipe.labels.union import Rules, write_labels
+    from iodpipe.labels.union import Quality, Rules, write_labels
 
-    calibration = None if hard else Calibration.parse(given(alpha=alpha, delta=delta), "union")
+    if hard + soft + bool(curve := given(alpha=alpha, delta=delta)) > 1:
+        raise UserError("Give only one of --hard, --soft and the curve's --alpha and --delta.")
+    calibration: Quality = None if hard else "score" if soft else Calibration.parse(curve, "union")
     with new_folder(out) as draft:
         write_labels(draft, annotations, candidates, Rules(thresholds, calibration, max_overlap, labelled))

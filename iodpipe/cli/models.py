@@ -113,6 +113,19 @@ def train_intermediate(
         train(labels, draft, settings, seed, Start(previous, imagenet, keep_classes=False), None, execution)
 
 
+def blend(
+    previous: Annotated[Path, Argument(help="The model that the student started from.")],
+    student: Annotated[Path, Argument(help="A model from `train --previous`.")],
+    share: Annotated[float, Option(min=0, max=1, help="The previous model's.")],
+    out: OutFolder,
+) -> None:
+    """Move a student's weights part of the way back to the previous model's."""
+    with new_folder(out) as draft:
+        from iodpipe.training.blend import blend
+
+        blend(previous, student, share, draft)
+
+
 @contextmanager
 def _resumable(
     out: Path, per_pass: int | None, minutes: float | None, board: Path | None

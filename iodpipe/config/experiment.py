@@ -45,7 +45,7 @@ class Experiment(Training):
     hold_out: Annotated[float, Field(gt=0, le=0.5)] = 0.15
     increment: SerializeAsAny[Recipe]
     base_assigner: str = Field(None, validate_default=True)
-    methods: list[Method] = Field(["psedet"], min_length=1, validate_default=True)
+    methods: list[Method] = Field(["best"], min_length=1, validate_default=True)
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field([0], min_length=1)
     metric: Metric = "AP"
     score_labels: bool = False
@@ -82,7 +82,7 @@ class Experiment(Training):
         """`train` holds in every step, and `increment` then overrides it after step 0."""
         if misplaced := given.keys() & Method.model_fields.keys() - cls.model_fields.keys():
             key = min(misplaced)
-            raise ValueError(f"`{key}` belongs to a method, as in `methods: [{{name: psedet, {key}: …}}]`.")
+            raise ValueError(f"`{key}` belongs to a method, as in `methods: [{{name: best, {key}: …}}]`.")
         return given | {"increment": (given.get("train") or {}, given.get("increment") or {})}
 
     @field_validator("increment", mode="before")

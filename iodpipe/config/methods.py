@@ -4,7 +4,15 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from iodpipe.config.settings import FolderName, Fraction, Settings
 from iodpipe.errors import suggestion
@@ -19,6 +27,7 @@ class Views(Settings):
     per_view: PositiveInt | None = 500
     nms_iou: Fraction | None = 0.4  # None is the detector's own.
     max_boxes: PositiveInt | None = None
+    average: bool = Field(False, exclude_if=lambda given: not given)
 
 
 USUAL_OUTPUT = Views(scales=(1.0,), mirror=False, per_view=None, nms_iou=None, max_boxes=100)
@@ -75,7 +84,8 @@ class Method(Settings):
     views: Views = Views()
     temporal: bool = True
     selector: Selector = Selector()
-    calibration: Calibration | None = Calibration()
+    calibration: Calibration | Literal["score"] | None = Calibration()
+    blend: Annotated[float, Field(ge=0, lt=1)] = 0
     distillation: Distillation | None = None
     replay: Replay | None = None
     old_images: NonNegativeInt | Literal["all"] = 0
@@ -107,11 +117,23 @@ class Method(Settings):
         for group in ("views", "distillation", "replay"):
             if isinstance(given.get(group), dict):
                 merged[group] = PRESETS[preset].get(group, {}) | given[group]
+        if isinstance(given.get("selector"), dict):  # Another kind of threshold keeps the preset's veto.
+            merged["selector"] = {
+                "max_overlap": PRESETS[preset].get("selector", {}).get("max_overlap")
+            } | given["selector"]
         return merged
+
+    @field_validator("calibration", mode="before")
+    @classmethod
+    def _curve_or_word(cls, given: Any) -> Any:
+        """pydantic would report a fault once for each member of the union."""
+        if isinstance(given, str) and given != "score":
+            raise ValueError(f"{given!r} must be `score`, `null`, or a curve such as {{alpha: 10}}.")
+        return given if given in ("score", None) else Calibration.model_validate(given)
 
     @model_validator(mode="after")
     def _no_idle_settings(self) -> Self:
-        if self.joint and (self.pseudo_labels or self.distillation or self.replay):
+        if self.joint and (self.pseudo_labels or self.distillation or self.replay or self.blend):
             raise ValueError("a joint model trains once, on all real boxes, with no earlier model's help.")
         for key in ("views", "temporal", "selector", "calibration", "old_images"):
             if not self.pseudo_labels and getattr(self, key) != Method.model_fields[key].default:
@@ -153,6 +175,12 @@ _MIXTURE = {
 PRESETS: dict[str, dict[str, Any]] = {
     "finetune": {"pseudo_labels": False},
     "joint": {"joint": True, "pseudo_labels": False},
+    "best": {
+        "views": {"scales": (1.0,), "nms_iou": 0.5, "max_boxes": 100, "average": True},
+        "selector": {"fixed": 0.35, "max_overlap": 0.5},
+        "calibration": "score",
+        "blend": 0.2,
+    },
     # The ladder of PseDet's Table 3.
     "pseudo": {**_HARD_LABELS, **_KEEP_ALL, "views": USUAL_OUTPUT.model_dump()},
     "pseudo+spatial": {**_HARD_LABELS, **_KEEP_ALL},

@@ -118,6 +118,8 @@ class Detector(Learner):
         for layer in self.model.modules():
             if isinstance(layer, torch.nn.GroupNorm):
                 precision.keep_input_format(layer)
+            elif isinstance(layer, torch.nn.Conv2d) and layer.stride == (2, 2):
+                precision.widen_single_columns(layer)
 
     @staticmethod
     def named(name: str) -> type["Detector"]:
@@ -175,6 +177,10 @@ class Detector(Learner):
     def grown(self, key: str, old: Tensor, fresh: Tensor) -> Tensor:
         """One of the `class_outputs`, in which the new classes keep their fresh rows."""
         return torch.cat([old, fresh[len(old) :]])
+
+    def old_rows(self, key: str, old: int, now: int) -> list[int]:
+        """Where `grown` has put the `old` rows, among those that there are `now`."""
+        return list(range(old))
 
 
 def load_exactly(module: torch.nn.Module, weights: dict[str, Tensor], origin: str) -> None:

@@ -1,4 +1,4 @@
-"""Layers that depart from autocast's choice of precision."""
+"""Layers that need more than autocast to run well in bf16."""
 
 from collections.abc import Callable
 
@@ -34,3 +34,15 @@ def keep_input_format(norm: nn.GroupNorm) -> None:
         return normed.contiguous(memory_format=torch.channels_last)
 
     norm.forward = forward  # type: ignore[assignment]
+
+
+def widen_single_columns(conv: nn.Conv2d) -> None:
+    """oneDNN's bf16 gradient of a strided convolution is garbage on a map that is one cell wide.
+
+    A second column of zeros stands where the padding did, and changes no output.
+    """
+
+    def widened(_: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
+        return F.pad(inputs[0], (0, 1)) if conv.training and inputs[0].shape[3] == 1 else None
+
+    conv.register_forward_pre_hook(widened)

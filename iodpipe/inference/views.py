@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, box_iou
 
 from iodpipe.config.methods import Views
 from iodpipe.config.recipes import Recipe
 from iodpipe.data import canvas
 from iodpipe.data.canvas import Size
+
+_SAME_BOX = 0.99  # For a detector that suppresses nothing.
 
 
 class Found(NamedTuple):
@@ -60,7 +62,25 @@ def best_of_view(found: Found, view: View, settings: Views) -> Found:
 def fuse(views: list[Found], settings: Views, usual_iou: float) -> Found:
     """Class-wise NMS over all the views' boxes, best first."""
     pooled = Found(*map(np.concatenate, zip(*views, strict=True)))
-    kept = batched_nms(
-        *map(torch.from_numpy, pooled), usual_iou if settings.nms_iou is None else settings.nms_iou
-    )
-    return pooled.only(kept.numpy()[: settings.max_boxes])
+    iou = usual_iou if settings.nms_iou is None else settings.nms_iou
+    kept = pooled.only(batched_nms(*map(torch.from_numpy, pooled), iou).numpy()[: settings.max_boxes])
+    if not settings.average or not len(kept.scores):
+        return kept
+    mean = averaged(kept, views, min(iou, _SAME_BOX))
+    return mean.only(np.argsort(-mean.scores, kind="stable")[: (mean.scores > settings.min_score).sum()])
+
+
+def averaged(kept: Found, views: list[Found], iou: float) -> Found:
+    """Each view votes for a kept box with its best among those that the box suppressed, or with 0.
+
+    The score is the mean of the votes, and the box their mean by score: of two views, one with 0.8 and one
+    that saw nothing leave 0.4.
+    """
+    totals, corners = np.zeros_like(kept.scores), np.zeros_like(kept.boxes)
+    for view in filter(lambda view: len(view.scores), views):
+        near = box_iou(*map(torch.from_numpy, (kept.boxes, view.boxes))).numpy() > iou
+        near &= kept.classes[:, None] == view.classes
+        votes = view.scores * (near & (near.argmax(0) == np.arange(len(near))[:, None]))
+        totals += votes.max(1)
+        corners += votes.max(1, keepdims=True) * view.boxes[votes.argmax(1)]
+    return Found(corners / np.where(totals > 0, totals, 1)[:, None], totals / len(views), kept.classes)

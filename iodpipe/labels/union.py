@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -15,10 +15,12 @@ from iodpipe.errors import UserError
 from iodpipe.labels import risk
 from iodpipe.progress import log
 
+Quality = Calibration | Literal["score"] | None
+
 
 class Rules(NamedTuple):
     thresholds: Path
-    calibration: Calibration | None
+    calibration: Quality
     max_overlap: float | None
     labelled: Path | None
 
@@ -51,16 +53,16 @@ def write_labels(folder: Path, annotations: Path, candidates: Path, rules: Rules
         log.warning(risk.warning(risks))
 
 
-def quality(score: pl.Expr, calibration: Calibration | None) -> pl.Expr:
+def quality(score: pl.Expr, calibration: Quality) -> pl.Expr:
     """Equation 4: q = sigmoid(α (s − δ)). Without calibration a label is hard, like a real box."""
     if calibration is None:
         return pl.lit(1.0)
+    if calibration == "score":
+        return score
     return 1 / (1 + (-calibration.alpha * (score - calibration.delta)).exp())
 
 
-def decide(
-    candidates: pl.DataFrame, thresholds: pl.DataFrame, calibration: Calibration | None
-) -> pl.DataFrame:
+def decide(candidates: pl.DataFrame, thresholds: pl.DataFrame, calibration: Quality) -> pl.DataFrame:
     """Add each candidate's `threshold`, whether it is `kept`, in which `role`, and its `quality`."""
     keys = [key for key in ("class_name", "image") if key in thresholds.columns]
     if (repeated := thresholds.filter(pl.struct(keys).is_duplicated())).height:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from iodpipe.config.methods import Method, Selector
+from iodpipe.config.methods import Calibration, Method, Selector
 from iodpipe.digests import file_hash
 from iodpipe.plan.data_jobs import Images, Step
 from iodpipe.plan.job import Input, Jobs, settings_text
@@ -42,10 +42,7 @@ class LabelJobs:
             "fit-thresholds", title, pooled, *_selector_options(method.selector, self.seed)
         )
 
-        curve, overlap = method.calibration, method.selector.max_overlap
-        options: list[str | Input] = (
-            [f"--alpha={curve.alpha}", f"--delta={curve.delta}"] if curve else ["--hard"]
-        )
+        overlap, options = method.selector.max_overlap, _quality_options(method)
         options += [] if overlap is None else [f"--max-overlap={overlap}"]
         options += ["--labelled", step.labelled] if step.labelled else []
         union = self.jobs.add("union", title, step.labels, pooled, thresholds, *options)
@@ -54,6 +51,12 @@ class LabelJobs:
             "thresholds.parquet": thresholds,
             "labels.parquet": union / "labels.parquet",
         }
+
+
+def _quality_options(method: Method) -> list[str | Input]:
+    if isinstance(curve := method.calibration, Calibration):
+        return [f"--alpha={curve.alpha}", f"--delta={curve.delta}"]
+    return ["--soft" if curve else "--hard"]
 
 
 def _selector_options(selector: Selector, seed: int) -> list[str | Input]:

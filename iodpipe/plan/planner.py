@@ -83,6 +83,8 @@ class Plan:
                 )
                 teaching = trainer.teaching(title, step.images, previous, second, method.distillation)
             model = trainer.from_previous(title, files["labels.parquet"], previous, *teaching)
+            if method.blend:
+                model = self._jobs.add("blend", title, previous, model, f"--share={method.blend}")
             if method.replay:
                 model = with_prototypes = trainer.replayed(
                     title, model, files["labels.parquet"], with_prototypes, method.replay

@@ -1,7 +1,7 @@
 import pytest
 
 from iodpipe.config.experiment import Experiment
-from iodpipe.config.methods import PRESETS, USUAL_OUTPUT
+from iodpipe.config.methods import PRESETS, USUAL_OUTPUT, Method
 from iodpipe.errors import UserError
 
 LEAST = {"name": "x", "data": {"train": "a.json", "val": "b.json"}, "steps": "2+2"}
@@ -14,7 +14,7 @@ def parse(**settings):
 def test_only_data_and_steps_are_required():
     config = parse()
     assert (config.images, config.seeds, config.train.depth) == ("with_new_classes", [0], 18)
-    assert [method.name for method in config.methods] == ["psedet"]
+    assert [method.name for method in config.methods] == ["best"]
 
 
 @pytest.mark.parametrize(
@@ -126,3 +126,22 @@ def test_the_settings_as_written_beside_the_results_mean_the_same():
         classes={"shuffle": 1},
     )
     assert Experiment.parse(config.model_dump(mode="json"), "again") == config
+
+
+def test_another_threshold_keeps_the_presets_veto():
+    selector = Method.model_validate({"name": "best", "selector": {"queue": 5}}).selector
+    assert (selector.queue, selector.fixed, selector.max_overlap) == (5, None, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"calibration": "soft"}, "must be `score`"),
+        ({"calibration": {"alpha": -1}}, "calibration.alpha"),
+        ({"blend": 1}, "blend"),
+    ],
+)
+def test_a_fault_in_bests_settings_is_named_once(given, message):
+    with pytest.raises(UserError, match=message) as raised:
+        Method.parse({"name": "best", **given}, "my.yaml")
+    assert len(str(raised.value).splitlines()) == 1

@@ -97,3 +97,11 @@ def test_an_op_without_a_stand_in_names_itself():
 
     with pytest.raises(NotImplementedError, match="softnms"):
         soft_nms(torch.tensor([[0.0, 0, 1, 1]]), torch.ones(1))
+
+
+def test_a_narrow_image_gives_no_gradient_to_weights_that_see_only_padding():
+    detector = Detector.build("gfl", tiny_recipe(), stock.CLASSES, "atss").place(torch.device("cpu"))
+    _, *batch = stock.batch(0, [(60, 200)] * 8, [2] * 8)
+    for _ in range(3):
+        sum(detector.loss(*batch).values()).backward()
+    assert not detector.model.neck.fpn_convs[-1].conv.weight.grad[..., [0, 2]].any()

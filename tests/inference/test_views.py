@@ -9,7 +9,7 @@ from iodpipe.inference.views import Found, View, best_of_view, fuse, views_of
 
 
 def found(*rows):
-    rows = np.array(rows, np.float32)
+    rows = np.array(rows, np.float32).reshape(-1, 6)
     return Found(rows[:, :4], rows[:, 4], rows[:, 5].astype(int))
 
 
@@ -59,3 +59,31 @@ def test_fusion_is_class_wise_nms_at_0_4():
     one = found([0, 0, 10, 10, 0.75, 0], [0, 0, 10, 10, 0.25, 1])
     other = found([0, 0, 10, 4.5, 0.625, 0], [0, 6.5, 10, 10, 0.5, 0])  # IoU 0.45 and 0.35 with the first
     assert fuse([one, other], Views(), 0.6).scores.tolist() == [0.75, 0.5, 0.25]
+
+
+def test_averaging_by_hand():
+    plain = found(
+        [0, 0, 10, 10, 0.6, 0], [0, 0, 10, 9, 0.5, 0], [50, 0, 60, 10, 0.9, 0], [0, 0, 10, 10, 0.08, 1]
+    )
+    mean = fuse([plain, found([0, 0, 10, 15, 0.4, 0])], Views(average=True), 1)
+    np.testing.assert_allclose(mean.boxes, [[0, 0, 10, 12], [50, 0, 60, 10]], rtol=1e-6)
+    np.testing.assert_allclose(mean.scores, [0.5, 0.45], rtol=1e-6)
+
+
+def test_a_box_between_two_objects_votes_for_the_better_alone():
+    two = found([0, 0, 10, 10, 0.8, 0], [6, 0, 16, 10, 0.2, 0])
+    mean = fuse([two, found([3, 0, 13, 10, 0.7, 0]), found()], Views(average=True), 1)
+    np.testing.assert_allclose(mean.scores, [0.5, 0.2 / 3], rtol=1e-6)
+
+
+@given(st.integers(0, 999), st.integers(0, 30), st.sampled_from([0.4, None]))
+def test_the_mean_of_equal_views_is_their_nms(seed, count, iou):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 30, (count, 2))
+    boxes = np.c_[corners, corners + rng.uniform(5, 30, (count, 2))]
+    view = found(*np.c_[boxes, rng.uniform(0.1, 1, count), rng.integers(2, size=count)])
+    expected, mean = (
+        fuse([view], Views(nms_iou=iou), 1),
+        fuse([view] * 2, Views(nms_iou=iou, average=True), 1),
+    )
+    np.testing.assert_allclose(np.column_stack(mean), np.column_stack(expected), rtol=1e-5)

@@ -93,3 +93,14 @@ def test_a_fault_in_a_later_part_is_named_by_its_row_in_the_file(here):
     candidates([("a.jpg", "a", at / 8) for at in range(10)]).rows.write_parquet("found.parquet")
     with pytest.raises(UserError, match="row 9: score"):
         list(tables.read_parts(here / "found.parquet", tables.BOXES, 4))
+
+
+def test_soft_labels_have_their_score_as_quality(here):
+    candidates([("a.jpg", "a", 0.25), ("b.jpg", "a", 0.75)]).rows.write_parquet("found.parquet")
+    candidates([("c.jpg", "new", 1)]).rows.write_parquet("real.parquet")
+    call("fit-thresholds", "found.parquet", "--fixed=0.2", "--out=cuts.parquet")
+    command = ["union", "real.parquet", "found.parquet", "cuts.parquet", "--soft", "--out=step"]
+    with pytest.raises(UserError, match="only one of"):
+        call(*command, "--alpha=3")
+    call(*command)
+    assert pl.read_parquet("step/labels.parquet")["quality"].to_list() == [0.25, 0.75, 1]

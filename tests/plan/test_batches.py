@@ -46,7 +46,7 @@ def project(finished, here):
     shutil.copytree(finished, here, symlinks=True, dirs_exist_ok=True)
 
 
-def table(step, name, method="psedet", experiment="my"):
+def table(step, name, method="best", experiment="my"):
     return pl.read_parquet(f"results/{experiment}/{method}/seed0/step{step}/{name}.parquet")
 
 
@@ -94,7 +94,7 @@ def test_next_months_batch_reruns_nothing_and_needs_no_old_data(capsys):
 
 
 def test_real_boxes_of_old_classes_win_and_a_review_is_final():
-    call("export", "results/my/psedet/seed0/step1/labels.parquet", "--out=review.json")
+    call("export", "results/my/best/seed0/step1/labels.parquet", "--out=review.json")
     arch = table(1, "labels").filter(class_name="arch")
     cleared = arch["image"][0]
 
@@ -147,7 +147,7 @@ def test_annotations_or_an_empty_folder_that_are_left_behind_count_as_gone():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"methods": [{"name": "psedet", "old_images": 2}]}, "psedet seed 0 step 1 would have to be trained"),
+        ({"methods": [{"name": "best", "old_images": 2}]}, "best seed 0 step 1 would have to be trained"),
         ({"methods": "joint"}, "joint seed 0 would have to be trained"),
         ({"max_ap_loss": 3, "steps": [*TWO["steps"], MAY]}, "needs a `val` with boxes of cross"),
         ({"steps": [{"train": "typo"}]}, "typo doesn't exist"),
@@ -163,9 +163,9 @@ def test_notices_and_a_steps_own_classes():
     batch(Path("rich"), CLASSES[2:], 7)
     step = {"train": "rich/annotations.json", "val": "rich/annotations.json", "classes": ["star", "kite"]}
     config = {
-        "start": "results/my/psedet/seed0/step0/model",
+        "start": "results/my/best/seed0/step0/model",
         "steps": [step],
-        "methods": [{"name": "psedet", "old_images": 2}],
+        "methods": [{"name": "best", "old_images": 2}],
     }
     notices = " ".join(Project(config, Path("next.yaml")).notices)
     assert all(
@@ -200,7 +200,7 @@ def test_a_few_old_boxes_dont_make_a_whole_hold_out_labelled_for_their_class():
 
 
 def test_old_images_keep_their_boxes_and_get_the_new_classes_from_an_intermediate_model():
-    config = TWO | {"methods": [{"name": "psedet", "old_images": 5}]}
+    config = TWO | {"methods": [{"name": "best", "old_images": 5}]}
     run_plan(config)
     old = table(1, "labels").filter(pl.col("image").str.starts_with("january"))
     assert 5 <= old["image"].n_unique() <= 10
@@ -220,7 +220,7 @@ def test_old_images_keep_their_boxes_and_get_the_new_classes_from_an_intermediat
 
 
 def test_a_start_model_is_step_0_and_its_ancestors_label_their_own_classes():
-    last = Path("results/my/psedet/seed0/step1/model")
+    last = Path("results/my/best/seed0/step1/model")
     shutil.copytree(last, "copy")
 
     def teachers(start):
@@ -245,7 +245,7 @@ def test_a_start_model_is_step_0_and_its_ancestors_label_their_own_classes():
 def test_fachd_from_a_model_without_prototypes_needs_its_images():
     run_plan({"name": "first", "steps": [JANUARY], "detector": "faster_rcnn", "train": TINY_RCNN})
     start, config = (
-        {"model": "results/first/psedet/seed0/step0/model"},
+        {"model": "results/first/best/seed0/step0/model"},
         {"steps": [MARCH], "methods": "fachd", "shard_size": 10},
     )
     with pytest.raises(UserError, match=r"start\.train"):
@@ -266,9 +266,9 @@ def test_joint_takes_all_batches():
         ({"steps": [MAY | {"classes": ["kit"]}]}, "Did you mean 'kite'"),
         ({"old_images": 3}, "belongs to a method"),
         ({"start": "january"}, "not a model folder"),
-        ({"start": "results/my/psedet/seed0/step1/model"}, "this run would replace"),
+        ({"start": "results/my/best/seed0/step1/model"}, "this run would replace"),
         (
-            {"start": "results/my/psedet/seed0/step1/model", "name": "b", "detector": "faster_rcnn"},
+            {"start": "results/my/best/seed0/step1/model", "name": "b", "detector": "faster_rcnn"},
             "is a gfl",
         ),
         ({"steps": [JANUARY, MARCH | {"val": "val/annotations.json"}]}, "step 1.val: .* no box of step 1's"),

@@ -110,12 +110,12 @@ def test_a_sweep_runs_and_its_metrics_tell_the_runs_apart(here, capsys):
         (name, *run) for name in ("deformable_detr", "gfl") for run in (("2+1x2", 2), ("2+2", 1))
     ]
     assert {"Candidates_AP", "Labels_AP"} <= set(metrics.filter(scope="old")["metric"])
-    assert Path("results/my/gfl/2+1x2/psedet/seed0/step2/model/model.json").exists()
+    assert Path("results/my/gfl/2+1x2/best/seed0/step2/model/model.json").exists()
     call("report", "results/my")
     assert Path("results/my/report.html").read_text().count("after selection") == 2 * (1 + 2)
 
     assert run_plan(config | {"steps": "2+2", "detector": detectors[0]}) == []
-    assert [path.name for path in Path("results/my").iterdir() if path.is_dir()] == ["psedet"]
+    assert [path.name for path in Path("results/my").iterdir() if path.is_dir()] == ["best"]
 
 
 def test_shards_hold_every_image_once(here):

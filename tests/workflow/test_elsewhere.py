@@ -79,9 +79,9 @@ def test_another_workflow_imports_it_as_the_docs_write_it(here):
     (example,) = blocks("docs/extending.md", "snakemake")
     Path("Snakefile").write_text(example)
     snakemake(here, {"detector_update": SMALL | {"name": "update"}, "other": 1})
-    assert "psedet" in Path("published/report.html").read_text()
+    assert "best" in Path("published/report.html").read_text()
     snakemake(here, {"detector_update": SMALL | {"name": "update", "methods": "finetune"}})
-    assert "psedet</b>" not in Path("published/report.html").read_text()
+    assert "best</b>" not in Path("published/report.html").read_text()
     assert "jobs are done" in iodpipe("status").stdout
 
 

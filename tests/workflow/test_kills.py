@@ -23,9 +23,7 @@ CONFIG = {
 
 
 def detections():
-    return [
-        pl.read_parquet(f"results/my/psedet/seed0/step{step}/detections.parquet").rows() for step in (0, 1)
-    ]
+    return [pl.read_parquet(f"results/my/best/seed0/step{step}/detections.parquet").rows() for step in (0, 1)]
 
 
 @pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])

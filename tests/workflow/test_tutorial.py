@@ -36,7 +36,7 @@ def test_the_tutorial_as_written(here, tmp_path_factory, monkeypatch):
     old = make_scenes(elsewhere / "old", 80)
     edit_json(old, lambda content: [box.update(area=1) for box in content["annotations"]])  # For mmdet.
     run_plan({"data": {"train": str(old)}, "steps": "3", "train": TINY | LEARNING | {"epochs": 12}})
-    model = elsewhere / "results/my/psedet/seed0/step0/model"
+    model = elsewhere / "results/my/best/seed0/step0/model"
     train_with_stock_runner(
         write_config(here / "my_gfl.py", "gfl"), old, tuple(CLASSES[:3]), here / "my_gfl.pth", model
     )

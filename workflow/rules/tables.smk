@@ -14,6 +14,7 @@ TABLE_STAGES = {
     "pool": (4000, 10, True),
     "fit-thresholds": (2000, 10, True),
     "union": (4000, 10, True),
+    "blend": (4000, 10, True),
     "replay": (4000, 30, True),
     "gather": (2000, 10, True),
     "evaluate": (4000, 30, True),

@@ -104,6 +104,9 @@ class FasterRCNN(Detector):
         new = old[:-1].mean(0).expand_as(fresh[len(old) :])
         return torch.cat([old[:-1], new, old[-1:]])
 
+    def old_rows(self, key: str, old: int, now: int) -> list[int]:
+        return [*range(old - 1), now - 1] if "fc_cls" in key else super().old_rows(key, old, now)
+
     def anchors(self, pyramid: Pyramid, sizes: Tensor) -> Anchors:
         with self.autocast(sizes):
             score_maps, delta_maps = self.model.rpn_head(pyramid)
