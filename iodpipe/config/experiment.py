@@ -17,11 +17,11 @@ from pydantic import (
 
 from iodpipe.config import scenario
 from iodpipe.config.detectors import DETECTORS
-from iodpipe.config.methods import PRESETS, Method, swept
+from iodpipe.config.methods import PRESETS, Method, over_preset, swept
 from iodpipe.config.recipes import SCHEDULE_KEYS, Recipe
 from iodpipe.config.settings import FolderName
 from iodpipe.config.sources import Batch, Data, Source, Start, UserPath
-from iodpipe.config.training import Training, base_recipe
+from iodpipe.config.training import Training, base_recipe, kind_of
 
 
 def _an_address(given: str) -> str:
@@ -74,7 +74,9 @@ class Experiment(Training):
     @classmethod
     def _one_or_many(cls, given: Any, info: ValidationInfo) -> Any:
         listed = given if isinstance(given, list) else [given]
-        return [one for entry in listed for one in swept(entry)] if info.field_name == "methods" else listed
+        if info.field_name == "seeds":
+            return listed
+        return [over_preset(one, kind_of(info).two_stage) for entry in listed for one in swept(entry)]
 
     @model_validator(mode="before")
     @classmethod

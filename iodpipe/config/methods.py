@@ -91,11 +91,6 @@ class Method(Settings):
     old_images: NonNegativeInt | Literal["all"] = 0
 
     @property
-    def needs_new_classes(self) -> bool:
-        """These parts need a model of the new classes alone, or their prototypes."""
-        return bool(self.distillation or self.replay or self.old_images)
-
-    @property
     def needs_two_stages(self) -> bool:
         """These parts work on an RPN's regions."""
         return bool(self.distillation or self.replay or self.selector.mixture)
@@ -103,25 +98,7 @@ class Method(Settings):
     @model_validator(mode="before")
     @classmethod
     def _start_from_preset(cls, given: Any) -> Any:
-        if isinstance(given, str):
-            given = {"name": given}
-        if not isinstance(given, dict):
-            return given
-        preset = given.get("preset", given.get("name"))
-        if not isinstance(preset, str) or preset not in PRESETS:
-            raise ValueError(
-                f"{preset!r} is not a preset. {suggestion(str(preset), PRESETS)} "
-                "A method of your own is written {name: mine, preset: psedet, ...}."
-            )
-        merged = {"preset": preset, **PRESETS[preset], **given}
-        for group in ("views", "distillation", "replay"):
-            if isinstance(given.get(group), dict):
-                merged[group] = PRESETS[preset].get(group, {}) | given[group]
-        if isinstance(given.get("selector"), dict):  # Another kind of threshold keeps the preset's veto.
-            merged["selector"] = {
-                "max_overlap": PRESETS[preset].get("selector", {}).get("max_overlap")
-            } | given["selector"]
-        return merged
+        return over_preset(given)
 
     @field_validator("calibration", mode="before")
     @classmethod
@@ -139,6 +116,30 @@ class Method(Settings):
             if not self.pseudo_labels and getattr(self, key) != Method.model_fields[key].default:
                 raise ValueError(f"`{key}` has no effect on a method with no pseudo-labels.")
         return self
+
+
+def over_preset(given: Any, two_stage: bool = False) -> Any:
+    """A preset's name, or its overrides, as all the settings that the two make together."""
+    if isinstance(given, str):
+        given = {"name": given}
+    if not isinstance(given, dict):
+        return given
+    name = given.get("preset", given.get("name"))
+    if not isinstance(name, str) or name not in PRESETS:
+        raise ValueError(
+            f"{name!r} is not a preset. {suggestion(str(name), PRESETS)} "
+            "A method of your own is written {name: mine, preset: psedet, ...}."
+        )
+    preset = _BEST_ON_TWO_STAGES if two_stage and name == "best" else PRESETS[name]
+    merged = {"preset": name, **preset, **given}
+    for group in ("views", "distillation", "replay"):
+        if isinstance(given.get(group), dict):
+            merged[group] = preset.get(group, {}) | given[group]
+    if isinstance(given.get("selector"), dict):  # Another kind of threshold keeps the preset's veto.
+        merged["selector"] = {"max_overlap": preset.get("selector", {}).get("max_overlap")} | given[
+            "selector"
+        ]
+    return merged
 
 
 def swept(given: Any) -> list[Any]:
@@ -168,7 +169,7 @@ _HARD_LABELS = {"temporal": False, "calibration": None}
 _KEEP_ALL = {"selector": {"fixed": 0}}
 _MIXTURE = {
     **_HARD_LABELS,
-    "views": USUAL_OUTPUT.model_dump(),
+    "views": dict(USUAL_OUTPUT),
     "selector": {"mixture": True, "max_overlap": 0.7},
 }
 
@@ -193,3 +194,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fachd": {**_MIXTURE, "distillation": {}, "replay": {}},
     "psedet+fachd": {"distillation": {}, "replay": {}},
 }
+
+# Under a softmax the new classes push the old ones down, which only FaCHD's replay undoes.
+_BEST_ON_TWO_STAGES = PRESETS["fachd"] | {"blend": PRESETS["best"]["blend"]}

@@ -63,12 +63,13 @@ class Plan:
         self._finish(title, method, trainer.seed, last, model, {"labels.parquet": labels}, [])
 
     def _incremental(self, method: Method, trainer: ModelJobs) -> None:
+        method = self._as_far_as_possible(method)
         teachers, with_prototypes = self._base(method, trainer)
         labeller = LabelJobs(self._jobs, method, trainer.seed, self._config.shard_size)
         for index in range(1, len(self.curriculum.groups)):
             title = f"{self._prefix}{method.name} seed {trainer.seed} step {index}"
-            previous = teachers[-1].model
-            if method.needs_new_classes and not self.curriculum.groups[index]:
+            previous, has_new = teachers[-1].model, bool(self.curriculum.groups[index])
+            if method.old_images and not has_new:
                 raise UserError(f"methods: {method.name} needs a new class in step {index}, which has none.")
             step, files, scores = self._steps[index], {"labels.parquet": self._steps[index].labels}, []
             if method.pseudo_labels:
@@ -77,7 +78,7 @@ class Plan:
                 if self._config.score_labels:
                     scores += self._label_scores(title, labeller, asked, index)
             teaching = []
-            if method.distillation:
+            if method.distillation and has_new:
                 second = trainer.intermediate(
                     title, self.curriculum.new_boxes[index], previous, method.distillation
                 )
@@ -85,7 +86,7 @@ class Plan:
             model = trainer.from_previous(title, files["labels.parquet"], previous, *teaching)
             if method.blend:
                 model = self._jobs.add("blend", title, previous, model, f"--share={method.blend}")
-            if method.replay:
+            if method.replay and has_new:
                 model = with_prototypes = trainer.replayed(
                     title, model, files["labels.parquet"], with_prototypes, method.replay
                 )
@@ -94,6 +95,18 @@ class Plan:
                 scores += self._scores.agreement(title, previous, model, index)
             teachers.append(Teacher(index, model))
             self._finish(title, method, trainer.seed, index, model, files, scores)
+
+    def _as_far_as_possible(self, method: Method) -> Method:
+        """Only the default may do without a part: any other method's figures must be that method's."""
+        if not (method.replay and self._start) or self._start.prototypes or 0 in self._steps:
+            return method
+        remedy = "the start model has none. Give some of its old images as `start.train`"
+        if method.preset != "best":
+            raise UserError(
+                f"methods: {method.name} replays prototypes, and {remedy}, or set `replay: null`."
+            )
+        self.notices.append(f"{method.name} would forget less with prototypes, but {remedy}.")
+        return method.model_copy(update={"replay": None})
 
     def _base(self, method: Method, trainer: ModelJobs) -> tuple[list[Teacher], Input | None]:
         """Step 0's model after its ancestors, and the same with prototypes if the method replays."""
@@ -105,11 +118,6 @@ class Plan:
             models = [trainer.from_imagenet(title, self._steps[0].labels, self._config.base_assigner)]
             self._require_images(title, models[-1], [self._steps[0]])
         if method.replay and not (self._start and self._start.prototypes):
-            if 0 not in self._steps:
-                raise UserError(
-                    f"methods: {method.name} replays prototypes, and the start model has none. "
-                    "Give some of its old images as `start.train`, or set `replay: null`."
-                )
             # The weights are still the base model's, whose jobs all methods share.
             files["model"] = trainer.replayed(title, models[-1], self._steps[0].labels, None, method.replay)
         self._finish(title, method, trainer.seed, 0, models[-1], files, [])

@@ -1,6 +1,7 @@
 """Steps that each have their own data."""
 
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import polars as pl
@@ -243,9 +244,17 @@ def test_a_start_model_is_step_0_and_its_ancestors_label_their_own_classes():
 
 
 def test_fachd_from_a_model_without_prototypes_needs_its_images():
-    run_plan({"name": "first", "steps": [JANUARY], "detector": "faster_rcnn", "train": TINY_RCNN})
+    run_plan(
+        {
+            "name": "first",
+            "steps": [JANUARY],
+            "detector": "faster_rcnn",
+            "methods": "psedet",
+            "train": TINY_RCNN,
+        }
+    )
     start, config = (
-        {"model": "results/first/best/seed0/step0/model"},
+        {"model": "results/first/psedet/seed0/step0/model"},
         {"steps": [MARCH], "methods": "fachd", "shard_size": 10},
     )
     with pytest.raises(UserError, match=r"start\.train"):
@@ -279,3 +288,21 @@ def test_faults_are_named(config, message):
     Path("march/renamed.json").write_text(Path(MARCH["train"]).read_text().replace("cross", "Arch"))
     with pytest.raises(UserError, match=message):
         Project({"steps": [MAY]} | config, Path("my.yaml"))
+
+
+def test_best_on_two_stages_uses_the_parts_that_the_data_allows():
+    run_plan({"name": "first", "steps": [JANUARY], "detector": "faster_rcnn", "train": TINY_RCNN})
+
+    def stages(**config):
+        project = Project({"start": "results/first/best/seed0/step0/model"} | config, Path("my.yaml"))
+        counts = Counter(job.stage for job in project.jobs.values())
+        return [counts[stage] for stage in ("train", "teacher-targets", "blend", "drift")], str(
+            project.notices
+        )
+
+    review = JANUARY | {"complete": True}
+    assert stages(steps=[MARCH, review, MAY])[0] == [3, 2, 3, 2]
+    Path("results/first/best/seed0/step0/model/prototypes.safetensors").unlink()
+    counts, notices = stages(steps=[MARCH])
+    assert counts == [1, 1, 1, 0]
+    assert "would forget less with prototypes" in notices
