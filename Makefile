@@ -48,5 +48,8 @@ yardstick: $(INSTALLED)
 	$(BIN)/snakemake --cores all --configfile experiments/voc320-10-10.yaml
 
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/training.py
-	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.breakdown --recipe small paper
+	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.whole

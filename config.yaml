@@ -5,7 +5,7 @@ data:
   train: {scenes: 400}
   val: {scenes: 100}
 steps: 2+2+2
-methods: [finetune, psedet, joint]
+methods: [finetune, psedet, best, joint]
 train:
   weights: null
   width: 16

@@ -30,7 +30,8 @@ def write_labels(folder: Path, annotations: Path, candidates: Path, rules: Rules
     real, thresholds = tables.read(annotations, LABELS), tables.read(rules.thresholds, tables.THRESHOLDS).rows
     pairs = tables.read(rules.labelled, LABELLED).rows if rules.labelled else real.rows.clear()
     first = next(parts := tables.read_parts(candidates, tables.CANDIDATES))
-    kept, counts, new, step = [], [], set(), real.rows["step"].max() or 0
+    kept, counts, step = [], [], real.rows["step"].max() or 0
+    new: set[str] = set()
 
     def decided() -> Iterator[pl.DataFrame]:
         for part in chain([first], parts):

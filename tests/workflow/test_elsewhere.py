@@ -66,7 +66,7 @@ def test_it_installs_and_runs_anywhere_without_an_activated_environment(here, ho
         )
         old = dict(rows.select("method", "value").rows())
         assert old["finetune"] < 10
-        assert old["psedet"] > old["joint"] - 5 > 70
+        assert min(old["psedet"], old["best"]) > old["joint"] - 5 > 70
 
 
 def test_init_replaces_nothing(here):
