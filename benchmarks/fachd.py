@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine import ConfigDict
 
@@ -37,25 +38,26 @@ def with_caching(case: Case, timings: dict[str, Timing]) -> dict[str, Timing]:
     """The cache is filled once, and serves each of the epochs that the recipe gives a student."""
     kind, name = DETECTORS[case.settings.detector], case.settings.recipe
     epochs = kind.recipes[name].overridden(kind.increments.get(name, {})).epochs
-    iterations = epochs * len(case.paths) / case.settings.train.batch_size
     own, caching = timings["iodpipe"], timings.pop("caching")
-    return timings | {"iodpipe": own._replace(seconds=own.seconds + caching.seconds / iterations)}
+    return timings | {"iodpipe": own._replace(seconds=own.seconds + caching.seconds / epochs)}
 
 
-def _cached(case: Case, teachers: Teachers) -> Path:
-    cache.write(folder := Path(tempfile.mkdtemp(dir=case.folder)), teachers, case.paths)
+def _cached(case: Case, teachers: Teachers, paths: list[str]) -> Path:
+    cache.write(folder := Path(tempfile.mkdtemp(dir=case.folder)), teachers, paths)
     return folder
 
 
 def _ours(case: Case, old: Path, new: Path, tick: Tick) -> None:
-    targets = _cached(case, Teachers.load(old, new, prepare_device()))
+    targets = _cached(case, Teachers.load(old, new, prepare_device()), case.paths)
     training.ours(case, Start(old), Teaching(new, 1, [targets]), tick)
 
 
 def _caching(case: Case, old: Path, new: Path, tick: Tick) -> None:
     teachers = Teachers.load(old, new, prepare_device())
-    while _cached(case, teachers):
-        tick()
+    while True:
+        for paths in np.reshape(case.paths, (-1, case.settings.train.batch_size)).tolist():
+            _cached(case, teachers, paths)
+            tick()
 
 
 def _with_live_teachers(case: Case, old_folder: Path, new_folder: Path, student: Any) -> None:

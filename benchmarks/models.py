@@ -23,14 +23,20 @@ WORK = {
 }
 
 
+def sizes(work: str, recipe: str, turns: int) -> tuple[int | None, int, Pace]:
+    """The batch if not the recipe's, the images and the pace, so that a row takes about a minute at most."""
+    small = recipe == "small"
+    if torch.cuda.is_available():
+        pace = Pace(2, 0, turns, 1, 1) if work == "views" else Pace(12, 6, turns, 5, 1)
+        return (None, 96, pace) if small else (4, 24, pace)
+    if not small:
+        return 2, 1 if work == "views" else 2, Pace(1, 0, turns, 1, 0)
+    images, units = {"views": (16, 1), "fachd": (48, 6)}.get(work, (960, 12))
+    return None, images, Pace(1, 0, turns, units, 0)
+
+
 def measure(work: str, recipe: str, source: Path, folder: Path, turns: int) -> None:
-    (detector, module), small, gpu = WORK[work], recipe == "small", torch.cuda.is_available()
-    if gpu:
-        batch, images = (None, 96) if small else (4, 24)
-        pace = Pace(2, 0, turns, 1, 1) if module is views else Pace(12, 6, turns, 5, 1)
-    else:
-        batch, images = (None, 24 if module is views else 48) if small else (2, 1 if module is views else 2)
-        pace = Pace(2, 0, turns, 1, 3) if small and module is not views else Pace(1, 0, turns, 1, 0)
+    (detector, module), (batch, images, pace) = WORK[work], sizes(work, recipe, turns)
     case = Case.make(folder, source, detector, recipe, batch, images)
     timings = compare(module.sides(case), pace)
     timings = fachd.with_caching(case, timings) if module is fachd else timings

@@ -11,6 +11,7 @@ from mmengine.hooks import Hook
 from benchmarks import stock
 from benchmarks.case import Case, weights_of
 from benchmarks.turns import Side, Tick
+from iodpipe.detectors import fusion
 from iodpipe.training import train, watch
 
 
@@ -24,6 +25,7 @@ def sides(case: Case) -> dict[str, Side]:
 
 
 def ours(case: Case, start: train.Start, teaching: train.Teaching | None, tick: Tick) -> None:
+    fusion.MEMO_BYTES = 0  # As on a data set too large for it. `whole` times one that fits.
     note = watch.LossWatch.note
 
     def note_and_tick(*args: Any) -> None:

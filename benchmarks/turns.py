@@ -2,12 +2,15 @@
 
 import io
 import multiprocessing
+import os
 import resource
+import signal
 import statistics
 import sys
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -53,9 +56,9 @@ def compare(sides: dict[str, Side], pace: Pace) -> dict[str, Timing]:
             pipes[name].send("go")
             turns[name].append(pipes[name].recv())
     finally:
-        for pipe in pipes.values():
-            pipe.close()
         for process in processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # With its loader's workers.
             process.join()
     return {
         name: Timing(statistics.median(turn.seconds for turn in own), own[-1].peak_gib)
@@ -64,6 +67,7 @@ def compare(sides: dict[str, Side], pace: Pace) -> dict[str, Timing]:
 
 
 def _serve(side: Side, pipe: Connection, pace: Pace) -> None:
+    os.setpgrp()
     warnings.simplefilter("ignore")
     sys.stdout = io.StringIO()  # pycocotools talks.
     multiprocessing.set_start_method("fork", force=True)  # As in a program of its own.
@@ -77,11 +81,8 @@ def _serve(side: Side, pipe: Connection, pace: Pace) -> None:
             return
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        try:
-            pipe.send(Timing((time.perf_counter() - started) / done, _peak_gib()))
-            pipe.recv()
-        except (EOFError, ConnectionError):
-            raise SystemExit from None
+        pipe.send(Timing((time.perf_counter() - started) / done, _peak_gib()))
+        pipe.recv()
         units, seconds, done, started = pace.units, pace.seconds, 0, time.perf_counter()
 
     side(tick)

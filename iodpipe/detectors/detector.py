@@ -1,9 +1,8 @@
 """What training and inference ask of a detector."""
 
-import os
 from abc import abstractmethod
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, get_args
 
 import torch
 from mmdet.registry import MODELS
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from iodpipe import hardware, ranks
 from iodpipe.config.methods import USUAL_OUTPUT
-from iodpipe.config.recipes import Recipe
+from iodpipe.config.recipes import Backbone, Recipe
 from iodpipe.detectors import fusion, mmcv_ops, precision
 from iodpipe.detectors.pyramids import inside
 from iodpipe.errors import UserError
@@ -113,11 +112,11 @@ class Detector(Learner):
         self.model = MODELS.build(ConfigDict(self.mmdet_config(num_classes)))
         self.model.init_weights()
         self.bf16 = False
-        if not os.environ.get("X_NOFUSE"):
-            fusion.fuse(self.model.backbone)
+        if type(self.model.backbone).__name__ in get_args(Backbone.model_fields["type"].annotation):
+            self.model.backbone.forward = fusion.FusedResNet(self.model.backbone)
         for layer in self.model.modules():
             if isinstance(layer, torch.nn.GroupNorm):
-                precision.keep_input_format(layer)
+                precision.take_quickest_kernel(layer)
             elif isinstance(layer, torch.nn.Conv2d) and layer.stride == (2, 2):
                 precision.widen_single_columns(layer)
 

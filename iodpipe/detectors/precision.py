@@ -19,13 +19,15 @@ def keep_in_fp32(layer: nn.Module, when: Callable[[], bool] = lambda: True) -> N
     layer.forward = forward
 
 
-def keep_input_format(norm: nn.GroupNorm) -> None:
-    """On CUDA, group norm would turn bf16 with channels last into fp32 with channels first."""
+def take_quickest_kernel(norm: nn.GroupNorm) -> None:
+    """For bf16 with channels last, a CPU's gradient is slow, and CUDA would give fp32 with channels first."""
     stock = norm.forward
 
     def forward(features: Tensor) -> Tensor:
-        if not features.is_cuda or features.dtype == torch.float32:
+        if features.dtype == torch.float32 or (features.is_cpu and not features.requires_grad):
             return stock(features)
+        if features.is_cpu:
+            return stock(features.float()).to(features.dtype)
         with torch.autocast("cuda", enabled=False):
             affine = (part.to(features.dtype) for part in (norm.weight, norm.bias))
             normed = F.group_norm(

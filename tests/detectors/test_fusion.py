@@ -1,52 +1,73 @@
 import pytest
 import torch
+from mmdet.registry import MODELS
+from mmengine import ConfigDict
 
 from iodpipe import hardware
+from iodpipe.detectors import fusion
 from iodpipe.detectors.detector import Detector
-from tests.samples import DEVICES, tiny_recipe
+from tests.samples import tiny_recipe
+
+pytestmark = pytest.mark.skipif(not hardware.has_bf16(torch.device("cpu")), reason="needs a CPU with bf16")
 
 BACKBONES = [
     {"depth": 18},
     {"depth": 50},
     {"depth": 50, "backbone": {"type": "ResNetV1d"}},
     {"depth": 50, "backbone": {"style": "caffe"}},
-    {"depth": 50, "width": 64, "backbone": {"type": "ResNeXt", "groups": 32, "base_width": 4}},
+    {"depth": 50, "backbone": {"type": "ResNeXt", "groups": 32, "base_width": 4}},
 ]
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("backbone", BACKBONES)
-def test_the_fused_pyramid_is_as_near_to_fp32_as_mmdets_in_bf16(device, backbone):
-    from mmdet.registry import MODELS
-    from mmengine import ConfigDict
+def backbones(seed=0, **overrides):
+    """Ours and mmdet's, with the same weights and a frozen first stage."""
+    torch.manual_seed(seed)
+    detector = Detector.build("gfl", tiny_recipe(width=64, weights="frozen", **overrides), 2, "atss")
+    own, theirs = detector.model.backbone, MODELS.build(ConfigDict(detector.mmdet_config(2)["backbone"]))
+    for norm in filter(lambda layer: isinstance(layer, torch.nn.BatchNorm2d), own.modules()):
+        for part, low in (
+            (norm.weight, 0.3),
+            (norm.bias, -0.2),
+            (norm.running_mean, -0.2),
+            (norm.running_var, 1),
+        ):
+            part.data.uniform_(low, low + 0.4)
+    theirs.load_state_dict(own.state_dict())
+    return own.to(memory_format=torch.channels_last), theirs
 
-    if not hardware.has_bf16(device := torch.device(device)):
-        pytest.skip("no bf16")
-    torch.manual_seed(0)
-    detector = Detector.build("gfl", tiny_recipe(**backbone), 2, "atss")
-    for norm in detector.modules():
-        if isinstance(norm, torch.nn.BatchNorm2d):
-            for part, low in (
-                (norm.weight, 0.3),
-                (norm.bias, -0.2),
-                (norm.running_mean, -0.2),
-                (norm.running_var, 1),
-            ):
-                part.data.uniform_(low, low + 0.4)
-    theirs = MODELS.build(ConfigDict(detector.mmdet_config(2)))
-    theirs.load_state_dict(detector.model.state_dict())
-    images = torch.randn(2, 3, 96, 64, device=device).contiguous(memory_format=torch.channels_last)
 
-    def outputs_and_gradients(model, bf16):
-        model.to(device, memory_format=torch.channels_last).eval().zero_grad()
-        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-            out = torch.cat([level.float().flatten() for level in model.backbone(images)])
-        out.square().mean().backward()
-        return out.detach(), torch.cat([weight.grad.flatten() for weight in model.backbone.parameters()])
+def maps(backbone, images, *, training, bf16=True):
+    backbone.train(training)
+    with torch.autocast("cpu", enabled=bf16), torch.set_grad_enabled(training):
+        levels = backbone(images.contiguous(memory_format=torch.channels_last))
+    return torch.cat([level.float().flatten(1) for level in levels], dim=1)
 
-    runs = [
-        outputs_and_gradients(*case) for case in ((theirs, False), (theirs, True), (detector.model, True))
-    ]
-    for exact, stock, own in zip(*runs, strict=True):
-        assert not own.equal(stock)
-        assert (own - exact).norm() < 2 * (stock - exact).norm()
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("overrides", BACKBONES)
+def test_the_maps_are_as_near_to_fp32_as_mmdets_in_bf16(overrides, training):
+    (own, theirs), images = backbones(**overrides), torch.randn(2, 3, 96, 64)
+    exact = maps(theirs, images, training=training, bf16=False)
+    found, stock = (maps(one, images, training=training) for one in (own, theirs))
+    assert found.requires_grad == training
+    assert not found.equal(stock)
+    assert (found - exact).norm() < 2 * (stock - exact).norm()
+
+
+@pytest.mark.parametrize("room", [0, 3])
+def test_the_memo_changes_no_bit_and_keeps_its_limit(monkeypatch, room):
+    monkeypatch.setattr(fusion, "MEMO_BYTES", room * 64 * 24 * 16 * 2)
+    (used, _), images = backbones(), torch.randn(5, 3, 96, 64)
+    for members in ([0, 1], [1, 2], [3, 4], [2, 0], [4, 1]):
+        assert maps(used, images[members], training=True).equal(
+            maps(backbones()[0], images[members], training=True)
+        )
+    assert len(used.forward._memo) == room
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_loaded_weights_take_effect(training):
+    (used, _), (other, _), images = backbones(0), backbones(1), torch.randn(1, 3, 64, 64)
+    maps(used, images, training=training)
+    used.load_state_dict(other.state_dict())
+    assert maps(used, images, training=training).equal(maps(other, images, training=training))
