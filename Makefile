@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 STOCK ?= .stock
 
-.PHONY: install demo test test-slow test-slurm test-stock test-cuda lint yardstick bench
+.PHONY: install demo test test-slow test-slurm test-stock test-cuda lint yardstick bench bench-gpu
 
 install: $(INSTALLED)
 
@@ -53,3 +53,6 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.whole
+
+bench-gpu: $(INSTALLED)
+	IODPIPE_CUDA_GRAPHS=1 $(BIN)/python -m benchmarks.models --turns 2

@@ -9,5 +9,5 @@ steps:
   - [white-bishop, white-king, white-knight, white-pawn, white-queen, white-rook]
 images: all
 detector: deformable_detr
-methods: [finetune, psedet, best, joint]
+methods: [finetune, psedet, joint]
 train: {image_size: 384, epochs: 20, drop_after: [16]}

@@ -1,6 +1,7 @@
 """Choosing the device and the fast path that it offers. None of this enters an artifact's digest."""
 
 import ctypes
+import os
 import platform
 from collections import deque
 from collections.abc import Iterator
@@ -31,6 +32,11 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def replays_graphs(device: torch.device) -> bool:
+    """Only on request, since real CUDA graphs have yet to pass `make test-cuda`."""
+    return device.type == "cuda" and os.environ.get("IODPIPE_CUDA_GRAPHS") == "1"
 
 
 def describe(device: torch.device) -> str:

@@ -77,7 +77,8 @@ def union(
 ) -> None:
     """Write a student's labels.parquet, and candidates.parquet with what was decided."""
     from iodpipe.config.methods import Calibration
-    from iodpipe.labels.union import Quality, Rules, write_labels
+    from iodpipe.labels.union import Quality
+    from iodpipe.labels.writing import Rules, write_labels
 
     if hard + soft + bool(curve := given(alpha=alpha, delta=delta)) > 1:
         raise UserError("Give only one of --hard, --soft and the curve's --alpha and --delta.")

@@ -136,9 +136,8 @@ def over_preset(given: Any, two_stage: bool = False) -> Any:
         if isinstance(given.get(group), dict):
             merged[group] = preset.get(group, {}) | given[group]
     if isinstance(given.get("selector"), dict):  # Another kind of threshold keeps the preset's veto.
-        merged["selector"] = {"max_overlap": preset.get("selector", {}).get("max_overlap")} | given[
-            "selector"
-        ]
+        veto = {"max_overlap": preset.get("selector", {}).get("max_overlap")}
+        merged["selector"] = veto | given["selector"]
     return merged
 
 

@@ -111,13 +111,13 @@ def read_parts(path: Path, schema: Columns, size: int | None = None) -> Iterator
         for start in range(0, max(1, height), size):
             rows = _conform(path, lazy.slice(start, size).collect(), schema, start)
             if "class_name" in schema and not start:
-                names = (rows.lazy() if height <= size else lazy).select(
-                    pl.col("class_name").unique().cast(pl.String)
-                )
-                classes += sorted(
-                    set(names.collect(engine="streaming").to_series().drop_nulls()) - set(classes)
-                )
+                classes += sorted(_class_names(rows.lazy() if height <= size else lazy) - set(classes))
             yield Table(rows, classes)
+
+
+def _class_names(rows: pl.LazyFrame) -> set[str]:
+    names = rows.select(pl.col("class_name").unique().cast(pl.String).drop_nulls())
+    return set(names.collect(engine="streaming").to_series())
 
 
 def _conform(path: Path, rows: pl.DataFrame, schema: Columns, start: int) -> pl.DataFrame:

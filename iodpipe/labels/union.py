@@ -1,57 +1,16 @@
 """A student's labels: the step's real boxes, and the selected candidates with their quality."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain
-from pathlib import Path
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Literal
 
 import polars as pl
 
 from iodpipe.config.methods import Calibration
-from iodpipe.data import tables
 from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
 from iodpipe.data.tables import CORNERS, LABELLED, LABELS, Table
 from iodpipe.errors import UserError
-from iodpipe.labels import risk
-from iodpipe.progress import log
 
 Quality = Calibration | Literal["score"] | None
-
-
-class Rules(NamedTuple):
-    thresholds: Path
-    calibration: Quality
-    max_overlap: float | None
-    labelled: Path | None
-
-
-def write_labels(folder: Path, annotations: Path, candidates: Path, rules: Rules) -> None:
-    """labels.parquet and candidates.parquet. Of the candidates, only those that are kept stay in memory."""
-    real, thresholds = tables.read(annotations, LABELS), tables.read(rules.thresholds, tables.THRESHOLDS).rows
-    pairs = tables.read(rules.labelled, LABELLED).rows if rules.labelled else real.rows.clear()
-    first = next(parts := tables.read_parts(candidates, tables.CANDIDATES))
-    kept, counts, step = [], [], real.rows["step"].max() or 0
-    new: set[str] = set()
-
-    def decided() -> Iterator[pl.DataFrame]:
-        for part in chain([first], parts):
-            rows = decide(part.rows, thresholds, rules.calibration)
-            if rules.max_overlap is not None:
-                rows = yield_to_real_boxes(rows, real.rows, rules.max_overlap)
-            yield (rows := yield_to_own_class(Table(rows, part.classes), real.rows, pairs))
-            kept.append(rows.filter("kept"))
-            counts.append(rows.height)
-            # Under replay there are candidates of the new classes too, by a model of this very step.
-            new.update(rows.filter(pl.col("step") > 0, step=step)["class_name"].unique())
-
-    tables.write_parts(folder / "candidates.parquet", decided(), first.classes)
-    labels = unite(real, Table(pl.concat(kept), first.classes))
-    kept.clear()
-    tables.write(folder / "labels.parquet", labels.rows, labels.classes)
-    pseudo = labels.rows.height - real.rows.height
-    log.info(f"{real.rows.height} real boxes, and {pseudo} of {sum(counts)} candidates")
-    if risks := risk.at_risk(labels.rows, [name for name in first.classes if name not in new]):
-        log.warning(risk.warning(risks))
 
 
 def quality(score: pl.Expr, calibration: Quality) -> pl.Expr:

@@ -46,7 +46,7 @@ def fit(
     if watch.done:
         log.info(f"Resuming after iteration {watch.done} of {len(batches)}")
 
-    gradients = Gradients(learner.train(), device, replay=device.type == "cuda" and detector.bf16)
+    gradients = Gradients(learner.train(), device, replay=detector.bf16 and hardware.replays_graphs(device))
     per_pass = images_per_pass(detector.recipe, execution.images_per_pass)
     passes = Passes(batches, per_pass, watch.done, evened=gradients.replays)
     weights = [weight for weight in detector.parameters() if weight.requires_grad]

@@ -28,10 +28,8 @@ class Levels(NamedTuple):
 
     @staticmethod
     def of(pyramid: Sequence[Tensor], pixels: Tensor, sizes: Tensor) -> "Levels":
-        shapes, own = (
-            Shapes([level.shape[2:] for level in pyramid], sizes),
-            inside(pixels, sizes)[None].byte(),
-        )
+        shapes = Shapes([level.shape[2:] for level in pyramid], sizes)
+        own = inside(pixels, sizes)[None].byte()
         masks = [F.interpolate(own, shape)[0] == 0 for shape in shapes]
         counts = [torch.stack([(~mask[:, 0]).sum(1), (~mask[:, :, 0]).sum(1)], dim=-1) for mask in masks]
         padding = torch.cat([mask.flatten(1) for mask in masks], dim=1)

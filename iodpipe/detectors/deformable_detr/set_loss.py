@@ -61,9 +61,8 @@ def match(costs: Tensor, image: Tensor, present: Tensor) -> Tensor:
     All the costs cross to the host together, and all the pairs come back together.
     """
     rows = present.nonzero()[:, 0]
-    on_host = (
-        costs[:, rows].nan_to_num(0, 0, 0).cpu().numpy()
-    )  # A diverging run must live until its loss is read.
+    # A diverging run must live until its loss is read.
+    on_host = costs[:, rows].nan_to_num(0, 0, 0).cpu().numpy()
     owners, rows = torch.stack([image[rows], rows]).cpu().numpy()
     starts = np.unique(owners, return_index=True)[1]
     chosen = np.full(costs.shape[:2], -1)
