@@ -30,7 +30,8 @@ def sizes(work: str, recipe: str, turns: int) -> tuple[int | None, int, Pace]:
         pace = Pace(2, 0, turns, 1, 1) if work == "views" else Pace(12, 6, turns, 5, 1)
         return (None, 96, pace) if small else (4, 24, pace)
     if not small:
-        return 2, 1 if work == "views" else 2, Pace(1, 0, turns, 1, 0)
+        batch = 1 if work == "deformable_detr" else 2  # All three sides must fit in memory together.
+        return batch, 1 if work == "views" else batch, Pace(1, 0, turns, 1, 0)
     images, units = {"views": (16, 1), "fachd": (48, 6)}.get(work, (960, 12))
     return None, images, Pace(1, 0, turns, units, 0)
 

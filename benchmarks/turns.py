@@ -55,6 +55,8 @@ def compare(sides: dict[str, Side], pace: Pace) -> dict[str, Timing]:
         for name in list(sides) * pace.turns:
             pipes[name].send("go")
             turns[name].append(pipes[name].recv())
+    except EOFError:
+        raise SystemExit("A side has ended: it failed, or ran out of memory.") from None
     finally:
         for process in processes:
             with suppress(ProcessLookupError):

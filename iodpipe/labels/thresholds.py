@@ -109,11 +109,14 @@ def _fit_mixture(candidates: Table) -> pl.DataFrame:
 def _fit_queue(rows: pl.DataFrame, length: int, seed: int) -> pl.DataFrame:
     images = rows.select(pl.col("image").unique().sort())
     turns = images.with_columns(turn=np.random.default_rng(seed).permutation(images.height))
+    rows = rows.join(turns, on="image").sort("class_name", "turn", "score", descending=[False, False, True])
+    visits = rows.group_by("class_name", "image", maintain_order=True).len("candidates")
+    scores, counts = rows["score"].to_numpy(), visits["candidates"].to_numpy().astype(np.int64)
+    found, start = [np.empty(0, np.float32)], 0
+    for own in np.split(counts, visits["class_name"].is_first_distinct().arg_true().to_numpy())[1:]:
+        found.append(queue_thresholds(scores[start : start + own.sum()], own.cumsum(), length))
+        start += own.sum()
     schema = THRESHOLDS | {"image": pl.String, "candidates": pl.Int64}
-    fits = [pl.DataFrame(schema=schema)]
-    for _, part in sorted(rows.partition_by("class_name", as_dict=True).items()):
-        part = part.join(turns, on="image").sort("turn", "score", descending=[False, True])
-        visits = part.group_by("class_name", "image", maintain_order=True).len("candidates")
-        found = queue_thresholds(part["score"].to_numpy(), visits["candidates"].cum_sum().to_numpy(), length)
-        fits.append(visits.with_columns(threshold=found).pipe(shaped, schema))
-    return pl.concat(fits).with_columns(rule=pl.lit("queue"))
+    return shaped(visits.with_columns(threshold=np.concatenate(found)), schema).with_columns(
+        rule=pl.lit("queue")
+    )
