@@ -306,7 +306,7 @@ def test_a_users_file_inherits_nothing_from_the_demo(here):
     assert [job for job in planned if job.startswith(("train", "fetch", "scenes"))] == [
         "fetch_weights: timm/resnet18.tv_in1k",
         "train: base seed 0 step 0",
-        "train: psedet seed 0 step 1",
+        "train: best seed 0 step 1",
     ]
 
 
