@@ -5,5 +5,5 @@ data:
   val: {scenes: 100}
 steps: 2+2+2
 detector: deformable_detr
-methods: [finetune, psedet, joint]
+methods: [finetune, psedet, best, joint]
 train: {weights: null, width: 16, image_size: 128, epochs: 12, batch_size: 8, backbone_lr_scale: 1}
