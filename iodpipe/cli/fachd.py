@@ -79,8 +79,8 @@ def drift(
 
 def replay(
     model: Model,
-    new: Annotated[Path, Option(help="The file from `prototypes`.")],
     out: OutFolder,
+    new: Annotated[Path | None, Option(help="The file from `prototypes`.")] = None,
     old: Annotated[Path | None, Option(help="The file from `drift`, or the previous model's own.")] = None,
     overrides: Overrides = "{}",
 ) -> None:

@@ -116,14 +116,18 @@ def train_intermediate(
 def blend(
     previous: Annotated[Path, Argument(help="The model that the student started from.")],
     student: Annotated[Path, Argument(help="A model from `train --previous`.")],
-    share: Annotated[float, Option(min=0, max=1, help="The previous model's.")],
+    labels: Annotated[Path, Argument(help="The table that the student trained on.")],
+    share: Annotated[
+        float, Option(min=0, max=1, help="The previous model's, if all its classes are scarce.")
+    ],
     out: OutFolder,
 ) -> None:
     """Move a student's weights part of the way back to the previous model's."""
     with new_folder(out) as draft:
+        from iodpipe.data import tables
         from iodpipe.training.blend import blend
 
-        blend(previous, student, share, draft)
+        blend(previous, student, tables.read(labels, tables.LABELS).rows, share, draft)
 
 
 @contextmanager

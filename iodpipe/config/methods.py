@@ -179,7 +179,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "views": {"scales": (1.0,), "nms_iou": 0.5, "max_boxes": 100, "average": True},
         "selector": {"fixed": 0.35, "max_overlap": 0.5},
         "calibration": "score",
-        "blend": 0.2,
+        "blend": 0.3,
     },
     # The ladder of PseDet's Table 3.
     "pseudo": {**_HARD_LABELS, **_KEEP_ALL, "views": USUAL_OUTPUT.model_dump()},

@@ -1,13 +1,15 @@
 """A model folder: all that it takes to predict with a model, or to teach it more classes."""
 
+import shutil
 from pathlib import Path
 
 import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from iodpipe.detectors.card import CARD, WEIGHTS, Card, damaged
+from iodpipe.detectors.card import CARD, HISTORY, WEIGHTS, Card, damaged
 from iodpipe.detectors.detector import Detector, load_exactly
+from iodpipe.formats import provenance
 
 
 def untrained(card: Card) -> Detector:
@@ -19,6 +21,14 @@ def save(folder: Path, card: Card, detector: Detector) -> None:
     state = {key: value.cpu().contiguous().clone() for key, value in detector.model.state_dict().items()}
     (folder / WEIGHTS).write_bytes(safetensors.torch.save(state))
     (folder / CARD).write_text(card.model_dump_json(indent=2), encoding="utf-8")
+
+
+def save_changed(folder: Path, original: Path, detector: Detector, stage: str) -> None:
+    """A model whose weights a stage has changed since its training, whose record it keeps."""
+    card = Card.read(original)
+    save(folder, card.model_copy(update={"provenance": card.provenance | {stage: provenance()}}), detector)
+    if (original / HISTORY).exists():
+        shutil.copyfile(original / HISTORY, folder / HISTORY)
 
 
 def read(folder: Path) -> tuple[Card, dict[str, Tensor]]:

@@ -74,28 +74,29 @@ class ModelJobs:
         return ["--intermediate", second, targets, f"--alpha={settings.alpha}"]
 
     def replayed(
-        self, title: str, model: Input, labels: Input, previous: Input | None, settings: Replay
+        self,
+        title: str,
+        model: Input,
+        labels: Input,
+        previous: Input | None,
+        settings: Replay,
+        *,
+        learns: bool,
     ) -> Input:
-        """The model with its prototypes, and after step 0 with its classifier retrained on them."""
-        new = self.jobs.add(
-            "prototypes",
-            title,
-            model,
-            labels,
-            "--set",
-            settings_text(settings, "layer", "local", "similarity"),
+        """The model with its prototypes, and if it `learns` classes after step 0, retrained on them."""
+        sources: list[str | Input] = []
+        if learns:
+            sampling = settings_text(settings, "layer", "local", "similarity")
+            sources += ["--new", self.jobs.add("prototypes", title, model, labels, "--set", sampling)]
+        if previous and settings.compensate:
+            kernel = settings_text(settings, "layer", "sigma")
+            sources += ["--old", self.jobs.add("drift", title, previous, model, labels, "--set", kernel)]
+        elif previous:
+            sources += ["--old", previous / "prototypes.safetensors"]
+        retraining = ("iterations", "lr", "new_weight", "background_weight") if previous and learns else ()
+        return self.jobs.add(
+            "replay", title, model, *sources, "--set", settings_text(settings, "layer", *retraining)
         )
-        if previous is None:
-            return self.jobs.add(
-                "replay", title, model, "--new", new, "--set", settings_text(settings, "layer")
-            )
-        old = previous / "prototypes.safetensors"
-        if settings.compensate:
-            old = self.jobs.add(
-                "drift", title, previous, model, labels, "--set", settings_text(settings, "layer", "sigma")
-            )
-        retraining = settings_text(settings, "layer", "iterations", "lr", "new_weight", "background_weight")
-        return self.jobs.add("replay", title, model, "--new", new, "--old", old, "--set", retraining)
 
     def _options(self, recipe: Recipe, assigner: str) -> list[str]:
         named = [f"--detector={self.config.detector}", f"--assigner={assigner}", f"--seed={self.seed}"]

@@ -83,12 +83,13 @@ class Plan:
                     title, self.curriculum.new_boxes[index], previous, method.distillation
                 )
                 teaching = trainer.teaching(title, step.images, previous, second, method.distillation)
-            model = trainer.from_previous(title, files["labels.parquet"], previous, *teaching)
+            labels = files["labels.parquet"]
+            model = trainer.from_previous(title, labels, previous, *teaching)
             if method.blend:
-                model = self._jobs.add("blend", title, previous, model, f"--share={method.blend}")
-            if method.replay and has_new:
+                model = self._jobs.add("blend", title, previous, model, labels, f"--share={method.blend}")
+            if method.replay:
                 model = with_prototypes = trainer.replayed(
-                    title, model, files["labels.parquet"], with_prototypes, method.replay
+                    title, model, labels, with_prototypes, method.replay, learns=has_new
                 )
             self._require_images(title, model, [step])
             if self._config.batches:
@@ -119,7 +120,9 @@ class Plan:
             self._require_images(title, models[-1], [self._steps[0]])
         if method.replay and not (self._start and self._start.prototypes):
             # The weights are still the base model's, whose jobs all methods share.
-            files["model"] = trainer.replayed(title, models[-1], self._steps[0].labels, None, method.replay)
+            files["model"] = trainer.replayed(
+                title, models[-1], self._steps[0].labels, None, method.replay, learns=True
+            )
         self._finish(title, method, trainer.seed, 0, models[-1], files, [])
         return [Teacher(0, model) for model in models], files.get("model", models[-1])
 

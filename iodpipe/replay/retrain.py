@@ -1,6 +1,5 @@
 """Retraining the classifier alone, on the prototypes of all classes."""
 
-import shutil
 from pathlib import Path
 
 import torch
@@ -9,10 +8,9 @@ from torch import Tensor, nn
 
 from iodpipe.config.methods import Replay
 from iodpipe.detectors import folder
-from iodpipe.detectors.card import HISTORY, PROTOTYPES
+from iodpipe.detectors.card import PROTOTYPES
 from iodpipe.detectors.faster_rcnn.model import load_two_stage
 from iodpipe.errors import UserError
-from iodpipe.formats import provenance
 from iodpipe.replay.prototypes import BACKGROUND, Prototypes
 
 
@@ -38,20 +36,16 @@ def retrain(classifier: nn.Module, old: Prototypes, new: Prototypes, settings: R
         raise UserError("Retraining the classifier diverged. Lower `replay.lr`.")
 
 
-def replay(model: Path, new_file: Path, old_file: Path | None, settings: Replay, out: Path) -> None:
-    """Write the model, with the prototypes of all its classes. A base model has no old ones to retrain on."""
+def replay(model: Path, new_file: Path | None, old_file: Path | None, settings: Replay, out: Path) -> None:
+    """Write the model, with the prototypes of all its classes. Retraining takes both old and new ones."""
     card, detector = load_two_stage(model)
-    new = Prototypes.read(new_file, card.classes, settings.layer)
-    carried = new.only(new.classes != BACKGROUND)
-    if old_file:
-        old = Prototypes.read(old_file, card.classes, settings.layer)
-        carried = Prototypes.joined([old, carried])
+    parts = [Prototypes.read(file, card.classes, settings.layer) for file in (old_file, new_file) if file]
+    if not parts:
+        raise UserError("There are no prototypes to store with the model. Give --new, --old or both.")
+    carried = Prototypes.joined(parts)
+    if old_file and new_file:
         if settings.layer == "roi":
-            old, new = (part._replace(vectors=detector.embed(part.vectors).detach()) for part in (old, new))
-        retrain(detector.head.fc_cls, old, new, settings)
-    folder.save(
-        out, card.model_copy(update={"provenance": card.provenance | {"replay": provenance()}}), detector
-    )
-    carried.write(out / PROTOTYPES, card.classes, settings.layer)
-    if (model / HISTORY).exists():
-        shutil.copyfile(model / HISTORY, out / HISTORY)
+            parts = [part._replace(vectors=detector.embed(part.vectors).detach()) for part in parts]
+        retrain(detector.head.fc_cls, parts[0], parts[1], settings)
+    folder.save_changed(out, model, detector, "replay")
+    carried.only(carried.classes != BACKGROUND).write(out / PROTOTYPES, card.classes, settings.layer)

@@ -1,15 +1,15 @@
-"""A mean of a student's weights and its teacher's, which wins back more of the old classes than it costs."""
+"""A mean of a student's weights and the previous model's, to win back classes that the step hardly shows."""
 
-import shutil
 from pathlib import Path
 
+import polars as pl
 from torch import Tensor
 
 from iodpipe.detectors import folder
-from iodpipe.detectors.card import HISTORY
 from iodpipe.detectors.detector import Detector, load_exactly
 from iodpipe.errors import UserError
-from iodpipe.formats import provenance
+from iodpipe.labels.risk import scarce
+from iodpipe.progress import log
 
 
 def blended(student: Detector, old: dict[str, Tensor], share: float) -> dict[str, Tensor]:
@@ -24,13 +24,16 @@ def blended(student: Detector, old: dict[str, Tensor], share: float) -> dict[str
     return weights
 
 
-def blend(previous: Path, model: Path, share: float, out: Path) -> None:
+def blend(previous: Path, model: Path, labels: pl.DataFrame, most: float, out: Path) -> None:
+    """The share is `most` if all old classes are scarce. If none is, a blend would only cost the new ones."""
     (old_card, old), (card, student) = folder.read(previous), folder.load(model)
     if (old_card.detector, old_card.groups) != (card.detector, card.groups[:-1]):
         raise UserError(f"{model} is not a student of {previous}: it must know that model's classes first.")
     folder.untrained(card).inherit(old)  # It refuses the weights of another recipe.
+    rare = scarce(labels, old_card.classes, card.groups[-1])
+    share = most * len(rare) / len(old_card.classes)
+    log.info(
+        f"{len(rare)} of {len(old_card.classes)} old classes are scarce: {share:.0%} of the previous model"
+    )
     load_exactly(student.model, blended(student, old, share), str(model))
-    facts = card.provenance | {"blend": provenance()}
-    folder.save(out, card.model_copy(update={"provenance": facts}), student)
-    if (model / HISTORY).exists():
-        shutil.copyfile(model / HISTORY, out / HISTORY)
+    folder.save_changed(out, model, student, "blend")

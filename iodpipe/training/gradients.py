@@ -14,7 +14,7 @@ from iodpipe.training.passes import Pass
 
 
 class Gradients:
-    """They are averaged over the processes, if there are several. A single GPU replays graphs."""
+    """They are averaged over the processes, if there are several. Only a lone process can `replay` graphs."""
 
     def __init__(self, learner: Learner, device: torch.device, *, replay: bool = False) -> None:
         self._model: Any = DistributedDataParallel(learner) if ranks.count() > 1 else learner

@@ -301,7 +301,7 @@ def test_best_on_two_stages_uses_the_parts_that_the_data_allows():
         )
 
     review = JANUARY | {"complete": True}
-    assert stages(steps=[MARCH, review, MAY])[0] == [3, 2, 3, 2]
+    assert stages(steps=[MARCH, review, MAY])[0] == [3, 2, 3, 3]
     Path("results/first/best/seed0/step0/model/prototypes.safetensors").unlink()
     counts, notices = stages(steps=[MARCH])
     assert counts == [1, 1, 1, 0]

@@ -118,6 +118,15 @@ def test_prototypes_of_roi_features_pass_through_the_head_before_retraining(line
     assert not folder.load(tmp_path)[1].head.fc_cls.bias.equal(folder.load(model)[1].head.fc_cls.bias)
 
 
+def test_with_no_new_class_the_prototypes_are_carried_and_no_weight_changes(lineage, tmp_path):
+    model, _ = lineage
+    replay(model, None, model / PROTOTYPES, AT_FC, tmp_path)
+    for name in (WEIGHTS, PROTOTYPES):
+        assert_close(load_file(tmp_path / name), load_file(model / name), atol=0, rtol=0)
+    with pytest.raises(UserError, match="no prototypes"):
+        replay(model, None, None, AT_FC, tmp_path)
+
+
 def test_a_one_stage_model_is_refused(tmp_path):
     with pytest.raises(UserError, match="needs faster_rcnn"):
         extract(stock.saved(tmp_path, stock.ours(), [["a", "b", "c"]]), pl.DataFrame(), AT_FC)

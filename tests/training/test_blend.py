@@ -3,11 +3,12 @@ import torch
 from torch.testing import assert_close
 
 from iodpipe.config.detectors import DETECTORS
+from iodpipe.data import tables
 from iodpipe.detectors import folder
 from iodpipe.detectors.detector import Detector
 from iodpipe.errors import UserError
 from tests.detectors import stock
-from tests.samples import tiny_recipe
+from tests.samples import candidates, tiny_recipe
 from tests.stages import call
 
 
@@ -19,12 +20,13 @@ def model(name, classes, value=None, **overrides):
     return detector
 
 
-def blended(here, old, student, share, groups=(["a", "b"], ["c"])):
+def blended(here, old, student, share, groups=(["a", "b"], ["c"]), shown="c"):
+    tables.write(here / "labels.parquet", candidates([("1.jpg", name, 1) for name in shown]).rows)
     folders = (
         stock.saved(here / "old", old, [["a", "b"]]),
         stock.saved(here / "student", student, list(groups)),
     )
-    call("blend", *folders, f"--share={share}", "--out=blended")
+    call("blend", *folders, "labels.parquet", f"--share={share}", "--out=blended")
     return folder.load(here / "blended")[1]
 
 
@@ -36,6 +38,12 @@ def test_every_weight_moves_by_the_share_but_the_new_classes_rows(here, name):
         if key in detector.class_outputs:
             expected[slice(8, 12) if "fc_reg" in key else 2] = 20
         assert_close(weight, expected, msg=key)
+
+
+@pytest.mark.parametrize(("shown", "expected"), [("c", 16), ("ac", 18), ("abc", 20)])
+def test_the_share_grows_with_the_number_of_scarce_classes(here, shown, expected):
+    detector = blended(here, model("gfl", 2, 10), model("gfl", 3, 20), 0.4, shown=shown)
+    assert detector.model.bbox_head.gfl_reg.bias[0].item() == pytest.approx(expected)
 
 
 def test_a_full_share_gives_the_old_models_logits_and_its_background(here):
