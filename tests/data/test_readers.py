@@ -100,6 +100,19 @@ def test_odd_file_names(tmp_path, write, name):
     assert boxes_of(write(tmp_path, name=name)) == BOXES
 
 
+def test_a_yolo_batch_takes_its_own_names_before_those_of_the_folder_above(tmp_path):
+    source = yolo(tmp_path / "second")
+    (tmp_path / "second/data.yaml").rename(tmp_path / "second/pets.yaml")
+    (tmp_path / "data.yaml").write_text("names: [bus, car]")
+    assert boxes_of(source) == BOXES
+
+
+def test_a_coco_file_takes_its_own_images_before_those_of_the_folder_above(tmp_path):
+    source = coco(tmp_path / "second").rename(tmp_path / "second/train.json")
+    picture(tmp_path / "train/a.jpg")
+    assert read(source).images["image"].to_list() == [str(tmp_path / "second/images/a.jpg")]
+
+
 @pytest.mark.parametrize("write", [coco, voc, yolo])
 def test_bom_and_crlf(tmp_path, write):
     source = write(tmp_path)

@@ -127,14 +127,9 @@ def _locate(path: Path, names: list[Path]) -> list[str]:
     """The file doesn't say where its images are: take the usual place that holds the most of a sample."""
     split = path.stem.removeprefix("instances_")
     here, root = path.parent, above(path, 2)
-    folders = [
-        here / split,
-        root / split,
-        root / "images" / split,
-        here,
-        here / "images",
-        root / "images",
-        root,
+    folders = [  # On a tie the first wins, so those that may belong to another batch come last.
+        *(here / split, here, here / "images"),
+        *(root / split, root / "images" / split, root / "images", root),
     ]
     sample = names[:: max(1, len(names) // 50)]
     # An exporter may have recorded the path on its own machine; then only the last part is of use.

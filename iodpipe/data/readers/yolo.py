@@ -83,10 +83,11 @@ def _read(source: Path, found: list[Path]) -> Listing:
 
 def _names_file(source: Path, image: Path) -> Path:
     folders = [_label_files(image)[0].parent, *(above(image, levels) for levels in (1, 2, 3)), source.parent]
-    for file in (folder / name for folder in folders for name in NAME_FILES):
-        if file.is_file():
-            return file
-    for folder in folders:  # Ultralytics names the file after the data set.
+    for folder in folders:  # The nearest first: a farther one may belong to another batch.
+        for name in NAME_FILES:
+            if (folder / name).is_file():
+                return folder / name
+        # Ultralytics names the file after the data set.
         named = [
             file
             for file in sorted(folder.glob("*.y*ml"))
