@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_serializer,
     field_validator,
     model_validator,
 )
@@ -55,6 +56,10 @@ class Calibration(Settings):
     delta: Fraction = 0.5
 
 
+Quality = Calibration | Literal["score"] | None
+"""How a pseudo-label's score becomes its quality."""
+
+
 class Distillation(Settings):
     alpha: PositiveFloat = 1.0
     intermediate: Literal["imagenet", "previous"] = "imagenet"
@@ -84,7 +89,7 @@ class Method(Settings):
     views: Views = Views()
     temporal: bool = True
     selector: Selector = Selector()
-    calibration: Calibration | Literal["score"] | None = Calibration()
+    calibration: Quality = Calibration()
     blend: Annotated[float, Field(ge=0, lt=1)] = 0
     distillation: Distillation | None = None
     replay: Replay | None = None
@@ -107,6 +112,11 @@ class Method(Settings):
         if isinstance(given, str) and given != "score":
             raise ValueError(f"{given!r} must be `score`, `null`, or a curve such as {{alpha: 10}}.")
         return given if given in ("score", None) else Calibration.model_validate(given)
+
+    @field_serializer("views")
+    def _in_full(self, views: Views) -> dict[str, Any]:
+        """What a dump leaves out, the preset would fill in."""
+        return dict(views)
 
     @model_validator(mode="after")
     def _no_idle_settings(self) -> Self:
@@ -135,9 +145,11 @@ def over_preset(given: Any, two_stage: bool = False) -> Any:
     for group in ("views", "distillation", "replay"):
         if isinstance(given.get(group), dict):
             merged[group] = preset.get(group, {}) | given[group]
-    if isinstance(given.get("selector"), dict):  # Another kind of threshold keeps the preset's veto.
-        veto = {"max_overlap": preset.get("selector", {}).get("max_overlap")}
-        merged["selector"] = veto | given["selector"]
+    if isinstance(own := given.get("selector"), dict):
+        kept = preset.get("selector", {})
+        if own.keys() != {"max_overlap"}:  # Another kind of threshold keeps only the preset's veto.
+            kept = {"max_overlap": kept.get("max_overlap")}
+        merged["selector"] = kept | own
     return merged
 
 

@@ -1,16 +1,13 @@
 """A student's labels: the step's real boxes, and the selected candidates with their quality."""
 
 from collections.abc import Callable
-from typing import Literal
 
 import polars as pl
 
-from iodpipe.config.methods import Calibration
+from iodpipe.config.methods import Quality
 from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
 from iodpipe.data.tables import CORNERS, LABELLED, LABELS, Table
 from iodpipe.errors import UserError
-
-Quality = Calibration | Literal["score"] | None
 
 
 def quality(score: pl.Expr, calibration: Quality) -> pl.Expr:

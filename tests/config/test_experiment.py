@@ -128,6 +128,16 @@ def test_the_settings_as_written_beside_the_results_mean_the_same():
     assert Experiment.parse(config.model_dump(mode="json"), "again") == config
 
 
+def test_another_veto_keeps_the_presets_threshold():
+    selector = Method.model_validate({"name": "best", "selector": {"max_overlap": None}}).selector
+    assert (selector.fixed, selector.max_overlap) == (0.35, None)
+
+
+def test_a_dump_keeps_a_setting_that_its_preset_would_undo():
+    config = parse(methods=[{"name": "best", "views": {"average": False}}])
+    assert Experiment.parse(config.model_dump(mode="json"), "again") == config
+
+
 def test_another_threshold_keeps_the_presets_veto():
     selector = Method.model_validate({"name": "best", "selector": {"queue": 5}}).selector
     assert (selector.queue, selector.fixed, selector.max_overlap) == (5, None, 0.5)
