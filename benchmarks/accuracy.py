@@ -19,6 +19,7 @@ import yaml
 from benchmarks.turns import PROCESSES
 from iodpipe.cli.app import app
 from iodpipe.config.settings import read_config
+from iodpipe.plan.manifest import PLANNED
 from iodpipe.plan.project import Project
 from iodpipe.report.view import publish
 
@@ -34,6 +35,10 @@ def run(*words: str) -> None:
 def main(files: list[Path], jobs: int, overrides: dict[str, object]) -> None:
     started = time.monotonic()
     projects = [Project(read_config(file) | overrides, file) for file in files]
+    for project in projects:
+        if project.obstacles:
+            raise SystemExit("\n".join(project.obstacles))
+        project.manifest.write(project.folder / PLANNED)  # For `status` and `clean`.
     pending = {job.digest: job for project in projects for job in project.pending()}
     order = TopologicalSorter(
         {key: {need.digest for need in job.needs} & pending.keys() for key, job in pending.items()}
@@ -44,9 +49,8 @@ def main(files: list[Path], jobs: int, overrides: dict[str, object]) -> None:
     with ProcessPoolExecutor(jobs, PROCESSES) as pool:
         while projects:
             ready.update(order.get_ready())
-            for key in [key for key in pending if key in ready][
-                : jobs - len(running)
-            ]:  # The first file first.
+            in_order = [key for key in pending if key in ready]  # The first file first.
+            for key in in_order[: jobs - len(running)]:
                 ready.remove(key)
                 running[pool.submit(run, *pending[key].command)] = key
             for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -23,7 +22,6 @@ from iodpipe import hardware
 from iodpipe.config.detectors import DETECTORS
 from iodpipe.data import scenes, tables
 from iodpipe.detectors import folder
-from iodpipe.training import watch
 from iodpipe.training.batches import Batches
 from iodpipe.training.train import Start
 
@@ -97,7 +95,7 @@ def break_down(case: Case, device: torch.device, rate: float, kernels: int) -> N
             profile.stop()
             raise InterruptedError
 
-    with suppress(InterruptedError), patch.object(watch.LossWatch, "note", watch.LossWatch.note):
+    with suppress(InterruptedError):
         training.ours(case, Start(model), None, tick)
     seconds = (moments[2] - moments[1]) / stretch
     spent = Counter(

@@ -12,6 +12,7 @@ import torch
 from benchmarks import fachd, training, views
 from benchmarks.case import Case
 from benchmarks.turns import Pace, compare
+from iodpipe import hardware
 from iodpipe.data import scenes
 
 WORK = {
@@ -53,11 +54,7 @@ def main() -> None:
     parser.add_argument("--source", type=Path, help="by default, generated scenes")
     parser.add_argument("--turns", type=int, default=3)
     given = parser.parse_args()
-    machine = (
-        torch.cuda.get_device_name()
-        if torch.cuda.is_available()
-        else f"{torch.get_num_threads()} CPU threads"
-    )
+    machine = hardware.describe(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     print(f"{machine}, torch {torch.__version__}, {given.source or 'generated scenes'}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         if not given.source:

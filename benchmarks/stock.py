@@ -35,7 +35,7 @@ def config_of(settings: Training, classes: list[str], train: Path, test: Path, w
 
     resize = {
         "type": "Resize",
-        "scale": (recipe.image_size, recipe.short_side or recipe.image_size),
+        "scale": recipe.size_limits,
         "keep_ratio": True,
     }
     flip = {"type": "RandomFlip", "prob": 0.5}

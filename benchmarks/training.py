@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from mmengine.hooks import Hook
 
@@ -25,15 +26,15 @@ def sides(case: Case) -> dict[str, Side]:
 
 
 def ours(case: Case, start: train.Start, teaching: train.Teaching | None, tick: Tick) -> None:
-    fusion.MEMO_BYTES = 0  # As on a data set too large for it. `whole` times one that fits.
     note = watch.LossWatch.note
 
     def note_and_tick(*args: Any) -> None:
         note(*args)
         tick()
 
-    watch.LossWatch.note = note_and_tick
-    train.train(case.labels, Path(tempfile.mkdtemp(dir=case.folder)), case.settings, 0, start, teaching)
+    # No memo, as on a data set too large for it. `whole` times one that fits.
+    with patch.object(fusion, "MEMO_BYTES", 0), patch.object(watch.LossWatch, "note", note_and_tick):
+        train.train(case.labels, Path(tempfile.mkdtemp(dir=case.folder)), case.settings, 0, start, teaching)
 
 
 def theirs(case: Case, model: Path, bf16: bool, adapt: Callable[[Any], None] | None, tick: Tick) -> None:

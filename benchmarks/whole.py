@@ -15,6 +15,7 @@ from pathlib import Path
 import polars as pl
 
 from iodpipe.config.experiment import Experiment
+from iodpipe.config.scenario import classes_of
 from iodpipe.config.settings import read_config
 
 ROOT = Path(__file__).parent.parent.absolute()
@@ -49,7 +50,7 @@ def train_and_test(data: Path) -> float:
     settings = Experiment.parse(
         read_config(YARDSTICK) | {"assigner": "atss", "data_root": data}, str(YARDSTICK)
     )
-    recipe, classes = settings.train, [name for group in settings.split_steps for name in group]
+    recipe, classes = settings.train, classes_of(settings.split_steps)
     train, val = (_renumbered(Path(str(settings.sources[split])), Path(split)) for split in ("train", "val"))
     config = stock.config_of(settings, classes, train, val, Path())
     config.train_cfg.max_epochs = recipe.epochs

@@ -35,7 +35,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def replays_graphs(device: torch.device) -> bool:
-    """Only on request, since real CUDA graphs have yet to pass `make test-cuda`."""
+    """Only on request, since they are untested on a real GPU."""
     return device.type == "cuda" and os.environ.get("IODPIPE_CUDA_GRAPHS") == "1"
 
 

@@ -17,7 +17,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score detections with COCO's and VOC's metrics, from 0 to 100."""
-    from iodpipe.config.experiment import METRICS
+    from iodpipe.config.metrics import METRICS
     from iodpipe.data import tables
     from iodpipe.evaluation.score import score_files
 

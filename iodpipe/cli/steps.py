@@ -22,13 +22,15 @@ def hold_out(
         list[str] | None, Option(help="A class to score only in images with a box of it.")
     ] = None,
     unscored: Annotated[list[str] | None, Option(help="A class whose boxes val leaves out.")] = None,
+    earlier: Annotated[list[Path] | None, Option(help="An earlier val, whose images stay held out.")] = None,
 ) -> None:
     """Part a data set into the folders train and val."""
     from iodpipe.data.dataset import Dataset
-    from iodpipe.data.hold_out import hold_out
+    from iodpipe.data.hold_out import hold_out, same_images
 
     with new_folder(out) as draft:
-        train, val = hold_out(Dataset.load(data), fraction, classes or [])
+        whole, *others = map(Dataset.load, [data, *(earlier or [])])
+        train, val = hold_out(whole, fraction, classes or [], same_images(whole, others))
         train.save(draft / "train")
         boxes = val.boxes.filter(~val.boxes["class_name"].is_in(unscored or []))
         replace(val, boxes=boxes, partial=partial or []).save(draft / "val")

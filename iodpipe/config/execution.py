@@ -1,5 +1,6 @@
 """How a training uses its machine. None of this enters an artifact's digest."""
 
+import math
 from pathlib import Path
 
 from pydantic import NonNegativeFloat, PositiveInt
@@ -20,4 +21,4 @@ class Execution(Settings):
 
 def images_per_pass(recipe: Recipe, asked: int | None) -> int:
     """On one device. A larger batch is split, and its gradients accumulated."""
-    return asked or max(1, _PIXELS_PER_PASS // (recipe.image_size * (recipe.short_side or recipe.image_size)))
+    return asked or max(1, _PIXELS_PER_PASS // math.prod(recipe.size_limits))

@@ -1,7 +1,7 @@
 """A config file's settings, for one detector and one scenario."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +18,7 @@ from pydantic import (
 from iodpipe.config import scenario
 from iodpipe.config.detectors import DETECTORS
 from iodpipe.config.methods import PRESETS, Method, over_preset, swept
+from iodpipe.config.metrics import Metric
 from iodpipe.config.recipes import SCHEDULE_KEYS, Recipe
 from iodpipe.config.settings import FolderName
 from iodpipe.config.sources import Batch, Data, Source, Start, UserPath
@@ -28,10 +29,6 @@ def _an_address(given: str) -> str:
     if not given.startswith(("http://", "https://", "file://")):
         raise ValueError(f"{given!r} must start with http://, https:// or file://.")
     return given
-
-
-Metric = Literal["AP", "AP50", "AP75", "APs", "APm", "APl", "VOC07_AP50", "VOC12_AP50"]
-METRICS: tuple[str, ...] = get_args(Metric)
 
 
 class Experiment(Training):

@@ -9,6 +9,10 @@ from iodpipe.config.settings import Settings
 RecipeName = Literal["small", "paper"]
 
 
+def imagenet_name(depth: int) -> str:
+    return f"timm/resnet{depth}.tv_in1k"
+
+
 class Pixels(Settings):
     """How a model's input is normalised, channel by channel in the model's own order."""
 
@@ -58,6 +62,11 @@ class Recipe(Settings):
             raise ValueError("ImageNet weights fit only `width: 64`. Set `weights: null` to train without.")
         return self
 
+    @property
+    def size_limits(self) -> tuple[int, int]:
+        """Of the long and the short side."""
+        return self.image_size, self.short_side or self.image_size
+
     def overridden(self, overrides: Any) -> Self:
         """The drops follow `epochs`, the short side `image_size` and the weights `depth`, unless set too."""
         if not isinstance(overrides, dict):
@@ -70,7 +79,7 @@ class Recipe(Settings):
         following = {
             "drop_after": tuple(max(1, round(drop * new.epochs / self.epochs)) for drop in self.drop_after),
             "short_side": self.short_side and round(self.short_side * new.image_size / self.image_size),
-            "weights": self.weights if new.depth == self.depth else f"timm/resnet{new.depth}.tv_in1k",
+            "weights": self.weights if new.depth == self.depth else imagenet_name(new.depth),
         }
         return new.model_copy(update={key: value for key, value in following.items() if key not in overrides})
 

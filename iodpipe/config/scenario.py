@@ -3,7 +3,8 @@
 import random
 import re
 from collections import Counter
-from itertools import accumulate, pairwise
+from collections.abc import Iterable
+from itertools import accumulate, chain, pairwise
 from typing import Any, Literal
 
 from iodpipe.config.settings import Settings
@@ -33,13 +34,17 @@ def parse_order(given: Any) -> ClassOrder:
 def parse_steps(given: Any) -> Steps:
     if isinstance(given, list) and given and all(isinstance(group, list) and group for group in given):
         groups = [[_name(name) for name in group] for group in given]
-        _distinct([name for group in groups for name in group])
+        _distinct(classes_of(groups))
         return groups
     text = re.sub(r"\s*([+x])\s*", r"\1", str(given).strip().lower().replace("×", "x"))
     term = r"[1-9]\d{0,4}(x[1-9]\d{0,2})?"
     if not re.fullmatch(rf"{term}(\+{term})*", text):
         raise ValueError(f"{given!r} must be like 10+10 or 40+10x4, or lists of names: [[cat, dog], [bus]].")
     return text
+
+
+def classes_of(groups: Iterable[list[str]]) -> list[str]:
+    return list(chain.from_iterable(groups))
 
 
 def sizes(steps: Steps) -> list[int]:
@@ -52,7 +57,7 @@ def sizes(steps: Steps) -> list[int]:
 
 def class_groups(order: ClassOrder, steps: Steps, available: list[str]) -> list[list[str]]:
     """Each step's classes. `available` is in the data set's own order."""
-    named = [name for group in steps for name in group] if isinstance(steps, list) else order
+    named = classes_of(steps) if isinstance(steps, list) else order
     if isinstance(named, list):
         for name in named:
             if name not in available:

@@ -8,6 +8,7 @@ from pydantic import SerializeAsAny, ValidationInfo, field_validator
 
 from iodpipe.config.detectors import DetectorName
 from iodpipe.config.recipes import Recipe
+from iodpipe.config.scenario import classes_of
 from iodpipe.config.settings import Settings
 from iodpipe.config.training import kind_of
 from iodpipe.errors import UserError
@@ -51,7 +52,7 @@ class Card(Settings):
 
     @property
     def classes(self) -> list[str]:
-        return [name for group in self.groups for name in group]
+        return classes_of(self.groups)
 
     @property
     def step(self) -> int:

@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from iodpipe.config.recipes import Backbone, Pixels, Recipe
+from iodpipe.config.recipes import Backbone, Pixels, Recipe, imagenet_name
 from iodpipe.data.canvas import STRIDE
 from iodpipe.detectors.detector import load_exactly
 from iodpipe.errors import UserError
@@ -55,9 +55,7 @@ def recipe_of(stock: ConfigDict) -> dict[str, Any]:
     return {
         "depth": given.depth,
         "width": width,
-        "weights": f"timm/resnet{given.depth}.tv_in1k"
-        if width == 64 and given.get("norm_eval", True)
-        else None,
+        "weights": imagenet_name(given.depth) if width == 64 and given.get("norm_eval", True) else None,
         "train_norm": given.get("norm_cfg", {}).get("requires_grad", True),
         "channels": stock.neck.out_channels,
         "backbone": None if backbone == Backbone() else backbone,

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from iodpipe.detectors.detector import Learner, Mean, Targets
+from iodpipe.detectors.detector import Detector, Learner, Mean, Targets
 from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
 from iodpipe.detectors.faster_rcnn.model import FasterRCNN, Pyramid
 from iodpipe.distillation.cross_head import OVERLAP_OF_R2, combine, cross_head_loss
@@ -15,8 +15,9 @@ DRAWN_REGIONS = 64
 class DistilledStudent(Learner):
     recordable = True
 
-    def __init__(self, student: FasterRCNN, teachers: Teachers, alpha: float) -> None:
+    def __init__(self, student: Detector, teachers: Teachers, alpha: float) -> None:
         super().__init__()
+        assert isinstance(student, FasterRCNN)  # It has inherited the weights of one.
         self.student, self.teachers, self.alpha = student, teachers, alpha
 
     def terms(

@@ -2,14 +2,15 @@
 
 import polars as pl
 
-from iodpipe.config.experiment import METRICS
+from iodpipe.config.metrics import METRICS
+from iodpipe.config.scenario import classes_of
 
 _RUN = ["method", "seed", "step"]
 
 
 def by_scope(scores: pl.DataFrame, groups: list[list[str]]) -> pl.DataFrame:
     """Mean scores of a model that has learned `groups`. `level` tells a class named `old` from the scope."""
-    learned = [name for group in groups for name in group]
+    learned = classes_of(groups)
     scopes = [
         ("all", "summary", learned),
         ("old", "summary", learned[: len(learned) - len(groups[-1])]),

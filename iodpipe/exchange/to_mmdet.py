@@ -15,7 +15,7 @@ def write_mmdet(model: Path, out: Path) -> None:
         {"type": "LoadImageFromFile"},
         {
             "type": "Resize",
-            "scale": (recipe.image_size, recipe.short_side or recipe.image_size),
+            "scale": recipe.size_limits,
             "keep_ratio": True,
         },
         {

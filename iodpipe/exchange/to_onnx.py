@@ -59,7 +59,7 @@ def write_onnx(model: Path, out: Path) -> None:
     facts = {
         "classes": card.classes,
         "long_side": recipe.image_size,
-        "short_side": recipe.short_side or recipe.image_size,
+        "short_side": recipe.size_limits[1],
     }
     onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
     onnx.save(graph, out)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from iodpipe.config.experiment import Experiment
-from iodpipe.config.scenario import Protocol, shares
+from iodpipe.config.scenario import Protocol, classes_of, shares
 from iodpipe.config.sources import Public, Scenes
 from iodpipe.data.public import PUBLIC
 from iodpipe.plan.fingerprint import Fingerprint
@@ -62,7 +62,7 @@ class Curriculum:
 
     def held_out(self, split: str, step: int) -> list[Ingested]:
         """Of any step, whatever has boxes of a class that is known by this one."""
-        known = {name for group in self.groups[: step + 1] for name in group}
+        known = set(classes_of(self.groups[: step + 1]))
         parts = [data[split] for data in self.data if split in data]
         parts = [part for part in parts if not self._config.batches or known & set(part.fingerprint.shown)]
         return list({part.folder.key: part for part in parts}.values())
@@ -70,8 +70,14 @@ class Curriculum:
     def joint_labels(self) -> Input:
         if self._config.batches:
             return merged(self._jobs, "all steps", list(self.steps.values())).labels
-        classes, last = [name for group in self.groups for name in group], len(self.groups) - 1
+        classes, last = classes_of(self.groups), len(self.groups) - 1
         return self._split("all classes", self.data[0]["train"], classes, last, "with_new_classes").labels
+
+    def val_boxes(self, step: int) -> Input:
+        """The boxes that the validation images would have if they were the step's training images."""
+        return self._split(
+            f"step {step}, val", self.of_step(step)["val"], self.groups[step], step, "all"
+        ).labels
 
     def _from_one_data_set(self) -> None:
         for index, (group, share) in enumerate(zip(self.groups, shares(self.groups), strict=True)):
@@ -128,25 +134,38 @@ class Curriculum:
         data = {
             split: self._ingest(f"{own}{split}", seen) for split, seen in self._survey.data[index].items()
         }
-        if "val" in data or (self._config.start and index == 0):  # A start model has seen all of its images.
+        if "train" not in data:
             return data
-        if not self.groups[index] and index and "val" in self.data[-1]:  # As after a review.
-            return data | {"val": self.data[-1]["val"]}
-        return data | self._hold_out(f"{own}train data", data["train"], index)
+        earlier = [
+            self.data[at]["val"] for at in self._survey.overlapping(index) if self._survey.holds_out(at)
+        ]
+        if self._survey.holds_out(index):
+            return data | self._hold_out(
+                f"{own}train data", data["train"], index, self._config.hold_out, earlier
+            )
+        if earlier:
+            data["train"] = self._hold_out(f"{own}train data", data["train"], index, 0, earlier)["train"]
+        if index and "val" not in data:  # As after a review.
+            data["val"] = self.data[-1]["val"]
+        return data
 
-    def _hold_out(self, title: str, whole: Ingested, index: int) -> dict[str, Ingested]:
+    def _hold_out(
+        self, title: str, whole: Ingested, index: int, fraction: float, earlier: list[Ingested]
+    ) -> dict[str, Ingested]:
+        """The `earlier` hold-outs go on scoring their classes, so their images must not be trained on."""
         identity = whole.fingerprint
-        old = [name for group in self.groups[:index] for name in group if name in identity.shown]
-        earlier = (splits["train"].fingerprint for splits in self._survey.data[:index] if "train" in splits)
+        old = [name for name in classes_of(self.groups[:index]) if name in identity.shown]
         # Images that an earlier model has trained on would flatter its classes.
-        unscored = old if any(identity.contents & other.contents for other in earlier) else []
-        options = [
-            f"--fraction={self._config.hold_out}",
+        unscored = old if self._survey.overlapping(index) else []
+        options: list[str | Input] = [
+            f"--fraction={fraction}",
             # With one data set for all steps, the choice must not depend on boxes that are still hidden.
             *(f"--class={name}" for name in identity.shown if self._config.batches),
             *(f"--unscored={name}" for name in unscored),
             *(f"--partial={name}" for name in old if not (unscored or self._complete[index])),
         ]
+        for val in earlier:
+            options += ["--earlier", val.folder]
         parts = self._jobs.add("hold-out", title, whole.folder, *options)
 
         def part(folder: Input, empty: list[str]) -> Ingested:

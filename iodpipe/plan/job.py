@@ -44,6 +44,7 @@ _STAGES = {
     "score-labels": ("scores.parquet", 1),
 }
 OUTPUTS = {stage: output for stage, (output, _) in _STAGES.items()}
+TRAININGS = ("train", "train-intermediate")
 VERSIONS = {stage: version for stage, (_, version) in _STAGES.items()}
 
 

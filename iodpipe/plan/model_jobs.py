@@ -60,7 +60,8 @@ class ModelJobs:
         self, title: str, labels: Input, previous: Input, settings: Distillation | None
     ) -> Input:
         """A model of one step's classes alone. It starts from `previous`, unless distillation says not."""
-        if settings and settings.intermediate == "imagenet":
+        foreign = self.config.train.backbone or self.config.train.pixels  # ImageNet's weights wouldn't fit.
+        if settings and settings.intermediate == "imagenet" and not foreign:
             return self.from_imagenet(title, labels, self.config.assigner, "train-intermediate")
         return self.from_previous(title, labels, previous, stage="train-intermediate")
 

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from iodpipe.config.experiment import Experiment
 from iodpipe.config.methods import Method
+from iodpipe.config.scenario import classes_of
 from iodpipe.errors import UserError, abridged
 from iodpipe.plan import data_jobs
 from iodpipe.plan.data_jobs import Curriculum, Step
@@ -45,7 +46,7 @@ class Plan:
         *earlier, _ = groups = self.curriculum.groups
         parts = [part for part in self.curriculum.held_out("val", len(groups) - 1) if not part.gone]
         scored = {name for part in parts for name in part.fingerprint.shown}
-        if unscored := [name for group in earlier for name in group if name not in scored]:
+        if unscored := [name for name in classes_of(earlier) if name not in scored]:
             self.obstacles.append(f"`max_ap_loss` needs a `val` with boxes of {abridged(unscored)}.")
 
     def _require_images(self, title: str, model: Input, steps: Iterable[Step]) -> None:
@@ -69,8 +70,6 @@ class Plan:
         for index in range(1, len(self.curriculum.groups)):
             title = f"{self._prefix}{method.name} seed {trainer.seed} step {index}"
             previous, has_new = teachers[-1].model, bool(self.curriculum.groups[index])
-            if method.old_images and not has_new:
-                raise UserError(f"methods: {method.name} needs a new class in step {index}, which has none.")
             step, files, scores = self._steps[index], {"labels.parquet": self._steps[index].labels}, []
             if method.pseudo_labels:
                 asked = teachers if method.temporal else teachers[-1:]
@@ -94,7 +93,8 @@ class Plan:
             self._require_images(title, model, [step])
             if self._config.batches:
                 scores += self._scores.agreement(title, previous, model, index)
-            teachers.append(Teacher(index, model))
+            # One teacher for each set of classes: after a review, the model that has seen it.
+            teachers = [*(teachers if has_new else teachers[:-1]), Teacher(index, model)]
             self._finish(title, method, trainer.seed, index, model, files, scores)
 
     def _as_far_as_possible(self, method: Method) -> Method:
@@ -144,7 +144,7 @@ class Plan:
         self, title: str, labeller: LabelJobs, trainer: ModelJobs, previous: Input, index: int
     ) -> tuple[list[Step], list[Input]]:
         """The earlier steps' images that still exist, and the new classes' boxes in them."""
-        if not (method := labeller.method).old_images:
+        if not ((method := labeller.method).old_images and self.curriculum.groups[index]):
             return [], []
         model = trainer.intermediate(title, self.curriculum.new_boxes[index], previous, method.distillation)
         old: list[Step] = []
@@ -169,7 +169,10 @@ class Plan:
         """PseDet's Table A2: the labels that the validation images would get."""
         val, title = self.curriculum.of_step(index)["val"], f"{title}, val"
         dumps = [labeller.dump(title, teacher, val.images, []) for teacher in teachers]
-        tables = labeller.tables(title, dumps, self._steps[index]._replace(images=val.images, labelled=None))
+        step = self._steps[index]._replace(images=val.images, labelled=None)
+        if labeller.method.selector.max_overlap is not None and self.curriculum.groups[index]:
+            step = step._replace(labels=self.curriculum.val_boxes(index))
+        tables = labeller.tables(title, dumps, step)
         return [self._jobs.add("score-labels", title, tables["candidates.parquet"], "--truth", val.folder)]
 
     def _finish(

@@ -50,7 +50,8 @@ def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
     ancestors = {}
     for step in range(card.step):
         other = folder.parent.parent / f"step{step}" / "model"
-        if (other / CARD).is_file() and Card.read(other).groups == card.groups[: step + 1]:
+        superseded = not card.groups[step + 1]  # By a model of the same classes.
+        if not superseded and (other / CARD).is_file() and Card.read(other).groups == card.groups[: step + 1]:
             ancestors[str(other)] = _key(other)
     recipe = card.recipe.model_dump(mode="json")
     found = FirstModel(

@@ -1,6 +1,6 @@
 """Looking at an experiment's data before any job starts: its identity, its classes and its faults."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -29,9 +29,26 @@ class Survey:
     groups: list[list[str]] = field(default_factory=list)
     data: list[Splits] = field(default_factory=list)
     """One data set for all steps, or one for each. A start model's may lack any split."""
+    has_start: bool = False
     absent: list[Path] = field(default_factory=list)
     """Sources that have never been seen. Stand-ins let a dry run go on without them."""
     notices: list[str] = field(default_factory=list)
+
+    def holds_out(self, step: int) -> bool:
+        """Whether the step's validation set is taken from its training data."""
+        if "val" in self.data[step] or (self.has_start and step == 0):  # That has seen all of its images.
+            return False
+        follows_val = step > self.has_start or (step > 0 and "val" in self.data[0])
+        return bool(self.groups[step]) or not follows_val
+
+    def overlapping(self, step: int) -> list[int]:
+        """The earlier steps whose training data has an image of this one's."""
+        own = self.data[step]["train"].fingerprint.contents
+        return [
+            at
+            for at, splits in enumerate(self.data[:step])
+            if "train" in splits and own & splits["train"].fingerprint.contents
+        ]
 
 
 class Surveyor:
@@ -52,14 +69,14 @@ class Surveyor:
             config.classes, config.split_steps, list(splits["train"].fingerprint.classes)
         )
         if not found.absent:
-            learned = [name for group in found.groups for name in group]
+            learned = scenario.classes_of(found.groups)
             if unused := [name for name in splits["train"].fingerprint.classes if name not in learned]:
                 found.notices.append(f"No step learns {abridged(unused)}.")
             found.notices += _lacking("data", splits, dict(enumerate(found.groups)))
         return found
 
     def _of_batches(self, config: Experiment, start: FirstModel | None) -> Survey:
-        found = Survey()
+        found = Survey(has_start=bool(start))
         if start and config.start:
             found.groups.append(start.classes)
             found.data.append(self._splits(config.start.sources(config.data_root), start.classes, found))
@@ -67,7 +84,7 @@ class Surveyor:
         for batch in config.batches:
             step = len(found.groups)
             splits = self._splits(batch.sources(config.data_root), [f"the classes of step {step}"], found)
-            known = [name for group in found.groups for name in group]
+            known = scenario.classes_of(found.groups)
             shown = splits["train"].fingerprint.shown
             for name in set() if found.absent else set(batch.classes or []) - set(shown):
                 raise UserError(f"{splits['train'].source} has no box of '{name}'. {suggestion(name, shown)}")
@@ -102,7 +119,12 @@ def _identify(source: Source) -> Fingerprint | None:
     if isinstance(source, Scenes):
         from iodpipe.data.scenes import CLASSES
 
-        return Fingerprint.of_recipe(digest(VERSIONS["scenes"], source.model_dump()), CLASSES, source.scenes)
+        recipe = Fingerprint.of_recipe(
+            digest(VERSIONS["scenes"], source.model_dump()), CLASSES, source.scenes
+        )
+        return replace(
+            recipe, contents=frozenset(f"{source.size} {source.seed} {at}" for at in range(source.scenes))
+        )
     if isinstance(source, Public):
         data, key = PUBLIC[source.dataset], digest(VERSIONS["download"], source.model_dump())
         return Fingerprint.of_recipe(key, data.classes, data.splits[source.split].images)
@@ -111,7 +133,7 @@ def _identify(source: Source) -> Fingerprint | None:
 
 def _stand_in_classes(config: Experiment) -> list[str]:
     if isinstance(steps := config.split_steps, list):
-        return [name for group in steps for name in group]
+        return scenario.classes_of(steps)
     if isinstance(config.classes, list):
         return config.classes
     return [f"class {index:05}" for index in range(sum(scenario.sizes(steps)))]
@@ -126,7 +148,7 @@ def _lacking(where: str, splits: Splits, groups: dict[int, list[str]]) -> list[s
                     f"{where}.{split}: {source} has no box of step {step}'s classes "
                     f"({abridged(group)}). It has {abridged(sorted(data.shown)) or 'no box at all'}."
                 )
-        if lacking := [name for group in groups.values() for name in group if name not in data.shown]:
+        if lacking := [name for name in scenario.classes_of(groups.values()) if name not in data.shown]:
             notices.append(f"{where}.{split} has no box of {abridged(lacking)}.")
     return notices
 

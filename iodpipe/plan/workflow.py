@@ -16,7 +16,7 @@ from iodpipe.config.execution import images_per_pass
 from iodpipe.digests import digest
 from iodpipe.errors import UserError
 from iodpipe.files import write_text
-from iodpipe.plan.job import STORE, Job
+from iodpipe.plan.job import STORE, TRAININGS, Job
 from iodpipe.plan.manifest import PLANNED, PUBLISHED
 from iodpipe.plan.project import Project
 
@@ -111,7 +111,7 @@ class Workflow(Frozen):
         if (job := self._jobs[wildcards.digest]).digest in self._complete:
             return []
         # Bad data, in any split or step, must stop the run before any training.
-        return _markers(job.needs + (self._checks if job.stage.startswith("train") else []))
+        return _markers(job.needs + (self._checks if job.stage in TRAININGS else []))
 
     def used(self, wildcards: Any) -> list[str]:
         job = self._jobs[wildcards.digest]
@@ -159,7 +159,7 @@ class Workflow(Frozen):
 
     def _gpus_for(self, job: Job, available: int) -> int:
         """By default, a batch that is too large for one pass is spread, down to two images each."""
-        if not job.stage.startswith("train"):
+        if job.stage not in TRAININGS:
             return 1
         if asked := self.config.gpus_per_training:
             return min(asked, available or asked)
@@ -172,7 +172,7 @@ class Workflow(Frozen):
         """No part of a digest."""
         config = self.config
         options: dict[str, Any] = {"mirror": config.mirror} if job.stage == "download" else {}
-        if job.stage.startswith("train"):
+        if job.stage in TRAININGS:
             board = self.folder / "tensorboard" / job.title.replace(" ", "_") / job.digest
             options = {
                 "images-per-pass": config.images_per_pass,

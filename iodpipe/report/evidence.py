@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from iodpipe import drawing
+from iodpipe.config.scenario import classes_of
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.overlap import SAME_OBJECT_IOU, best_overlap, overlapping
@@ -73,7 +74,7 @@ def side_by_side(outcome: Outcome, pictures: int) -> list[dict[str, Any]]:
     """FaCHD's Figure 3: the validation images on which the methods differ most in what they find."""
     truth, classes = (
         _annotations(outcome, "val"),
-        [name for group in outcome.variant.groups for name in group],
+        classes_of(outcome.variant.groups),
     )
     wanted = truth.targets.filter(pl.col("class_name").is_in(classes))
     found = {

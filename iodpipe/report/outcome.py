@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from iodpipe.config.scenario import classes_of
 from iodpipe.data import tables
 from iodpipe.evaluation.metrics import class_losses
 from iodpipe.labels.risk import at_risk
@@ -41,7 +42,7 @@ class Outcome:
 
     @property
     def old_classes(self) -> list[str]:
-        return [name for group in self.variant.groups[:-1] for name in group]
+        return classes_of(self.variant.groups[:-1])
 
     @property
     def final_runs(self) -> list[Run]:

@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from iodpipe import __version__
+from iodpipe.evaluation.diagnostics import CONFIDENT
 from iodpipe.files import write_text
 from iodpipe.inspection.gallery import LEGEND
 from iodpipe.labels import risk
@@ -46,7 +47,7 @@ def write_report(folder: Path) -> None:
         machines=machines,
         versions=[f"iodpipe {__version__}", f"Python {platform.python_version()}", *libraries],
         legend=LEGEND,
-        limits={"hurt": scores.HURT, "objects": risk.FEWEST_OBJECTS, "confident": evidence.CONFIDENT},
+        limits={"hurt": scores.HURT, "objects": risk.FEWEST_OBJECTS, "confident": CONFIDENT},
     )
     for name, text in (files | {"report.html": page}).items():
         write_text(folder / name, text)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from iodpipe.config.experiment import METRICS
+from iodpipe.config.metrics import METRICS
 from iodpipe.errors import UserError, abridged, suggestion
 from iodpipe.labels import risk
 from iodpipe.printing import print_table

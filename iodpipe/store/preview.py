@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from iodpipe.config.experiment import Experiment
-from iodpipe.config.scenario import shares
+from iodpipe.config.scenario import classes_of, shares
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.hold_out import hold_out
 from iodpipe.data.readers import read_listing
@@ -54,17 +54,19 @@ def _image_counts(config: Experiment, survey: Survey) -> list[str]:
     """Exact for files that are at hand. Of data that is gone or yet to come, only its size is known."""
     counts = []
     for step, share in enumerate(shares(survey.groups)):
-        splits = survey.data[step if config.batches else 0]
+        splits = survey.data[source := step if config.batches else 0]
         if not (train := splits.get("train")):
             counts.append("start model")
         elif train.source in survey.absent:
             counts.append("?")
+        elif any(map(survey.holds_out, survey.overlapping(source))):
+            counts.append(f"up to {train.fingerprint.image_count}")
         elif train.fingerprint.gone or not isinstance(train.source, Path):
             exact = config.images == "all" and "val" in splits
             counts.append(f"{'' if exact else 'up to '}{train.fingerprint.image_count}")
         else:
-            data, known = _read(train.source), [name for group in survey.groups[: step + 1] for name in group]
-            if "val" not in splits and survey.groups[step] and not (config.start and step == 0):
+            data, known = _read(train.source), classes_of(survey.groups[: step + 1])
+            if survey.holds_out(source):
                 data = hold_out(data, config.hold_out, train.fingerprint.shown if config.batches else [])[0]
             classes = (
                 [name for name in known if name in train.fingerprint.shown]

@@ -15,7 +15,6 @@ from iodpipe.data import tables
 from iodpipe.detectors import folder, resnet
 from iodpipe.detectors.card import HISTORY, WEIGHTS, Card
 from iodpipe.detectors.detector import Detector, Learner
-from iodpipe.detectors.faster_rcnn.model import FasterRCNN
 from iodpipe.digests import digest, file_hash
 from iodpipe.distillation.cache import CachedRegions
 from iodpipe.distillation.student import DistilledStudent
@@ -80,7 +79,6 @@ def _train(
     learner: Learner = detector.place(device)
     if teaching:
         teachers = _teachers(card, start, teaching, device)
-        assert isinstance(detector, FasterRCNN)  # It has inherited the weights of one.
         learner = DistilledStudent(detector, teachers, teaching.alpha)
         batches.regions = CachedRegions(teaching.targets, batches.paths) if teaching.targets else None
 

@@ -10,6 +10,7 @@ import pytest
 from iodpipe.data.scenes import CLASSES
 from iodpipe.errors import UserError
 from iodpipe.evaluation.score import score_files
+from iodpipe.plan.manifest import PUBLISHED, Manifest
 from iodpipe.plan.project import Project
 from tests.samples import LEARNING, TINY, TINY_RCNN, edit_json, make_scenes, read
 from tests.stages import call, run_plan
@@ -49,6 +50,10 @@ def project(finished, here):
 
 def table(step, name, method="best", experiment="my"):
     return pl.read_parquet(f"results/{experiment}/{method}/seed0/step{step}/{name}.parquet")
+
+
+def held_out(step):
+    return Path(Manifest.read(Path("results/my") / PUBLISHED).variants[0].data[step]["val"])
 
 
 def scores(step, metric="AP", experiment="my"):
@@ -120,7 +125,8 @@ def test_real_boxes_of_old_classes_win_and_a_review_is_final():
     )
 
     ran = run_plan(TWO | {"steps": [*TWO["steps"], {"train": "review.json", "complete": True}]})
-    assert {job.stage for job in ran if "step 2" not in job.title or job.stage == "hold-out"} == set()
+    assert [job.title for job in ran if "step 2" not in job.title] == []
+    assert held_out(2) == held_out(1)
     assert list(scores(2)) == CLASSES[:3]
     call("report", "results/my")
 
@@ -133,6 +139,34 @@ def test_a_hold_out_scores_no_old_class_on_images_that_were_trained_on():
     (parts,) = (job.out for job in ran if job.stage == "hold-out")
     assert set(pl.read_parquet(parts / "val/boxes.parquet")["class_name"]) == {"cross"}
     assert [job for job in ran if job.title.startswith("base")] == []
+
+
+@pytest.mark.parametrize(
+    ("classes", "more"), [(3, {}), (3, {"val": MARCH["train"]}), (2, {"complete": True})]
+)
+def test_an_earlier_hold_out_is_never_trained_on_under_another_name(classes, more):
+    batch(Path("again"), CLASSES[:classes], 0, 30)  # January's 24 images, and six more.
+    run_plan(
+        {"steps": [JANUARY, {"train": "again/annotations.json"} | more], "train": TINY, "methods": "finetune"}
+    )
+    scored = {Path(image).name for image in pl.read_parquet(held_out(0) / "images.parquet")["image"]}
+    trained = {Path(image).name for image in table(1, "labels", "finetune")["image"]}
+    assert len(scored) >= 4
+    assert len(trained) >= 18
+    assert scored.isdisjoint(trained)
+
+
+def test_after_a_review_one_model_labels_each_class_and_old_images_are_no_obstacle():
+    def teachers(config, step):
+        jobs = Project(config, Path("next.yaml")).jobs.values()
+        return [job.title[-1] for job in jobs if job.stage == "label" and f"step {step}," in job.title]
+
+    steps = [*TWO["steps"], MARCH | {"complete": True}]
+    assert teachers(TWO | {"steps": [*steps, MAY]}, 3) == ["0", "2"]
+    run_plan(
+        TWO | {"steps": steps, "methods": [{"name": "best", "old_images": 1}], "increment": {"epochs": 1}}
+    )
+    assert len(teachers({"start": "results/my/best/seed0/step2/model", "steps": [MAY]}, 1)) == 2
 
 
 def test_annotations_or_an_empty_folder_that_are_left_behind_count_as_gone():

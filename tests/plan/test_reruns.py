@@ -176,3 +176,22 @@ def test_only_split_stands_between_the_annotations_and_a_model():
 
     readers = {job.stage for job in (plan() | fachd()).values() if reads_ingested_data(job)}
     assert readers == {"split", "predict", "evaluate"}
+
+
+def test_scored_labels_yield_to_the_validation_images_own_boxes():
+    unions = [
+        job for job in plan(methods="best", steps="2+2", score_labels=True).values() if job.stage == "union"
+    ]
+    assert [job.needs[0].title for job in unions] == ["step 1", "step 1, val"]
+
+
+def test_an_intermediate_model_starts_from_the_previous_where_imagenet_wouldnt_fit():
+    jobs = plan(detector="faster_rcnn", methods="best", steps="2+2", train={"pixels": {"bgr": True}})
+    (second,) = (job for job in jobs.values() if job.stage == "train-intermediate")
+    assert "--previous" in second.args
+
+
+def test_generated_images_of_one_seed_are_known_to_be_the_same():
+    data = {"train": {"scenes": 40, "seed": 1}, "val": {"scenes": 10}}
+    (notice,) = Project(CONFIG | {"data": data}, Path("my.yaml")).notices
+    assert notice.startswith("10 image(s)")

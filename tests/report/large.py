@@ -7,7 +7,7 @@ import polars as pl
 from PIL import Image
 from safetensors.numpy import save_file
 
-from iodpipe.config.experiment import METRICS
+from iodpipe.config.metrics import METRICS
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.public import PUBLIC

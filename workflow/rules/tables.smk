@@ -1,7 +1,7 @@
 # The stages that need no GPU. Most take seconds or need the network, so they run where Snakemake does.
 
 # stage: (memory in MB, minutes, whether it is local)
-TABLE_STAGES = {
+CPU_STAGES = {
     "scenes": (1000, 30, True),
     "download": (4000, 1440, True),
     "fetch-weights": (1000, 30, True),
@@ -22,7 +22,7 @@ TABLE_STAGES = {
     "score-labels": (4000, 30, True),
 }
 
-for stage, (memory, minutes, local) in TABLE_STAGES.items():
+for stage, (memory, minutes, local) in CPU_STAGES.items():
 
     rule:
         name:

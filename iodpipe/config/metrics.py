@@ -1,0 +1,6 @@
+"""The metrics that a config or a command can name."""
+
+from typing import Literal, get_args
+
+Metric = Literal["AP", "AP50", "AP75", "APs", "APm", "APl", "VOC07_AP50", "VOC12_AP50"]
+METRICS: tuple[str, ...] = get_args(Metric)
