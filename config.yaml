@@ -1,5 +1,5 @@
 # The demo: generated scenes and a tiny model, so that it downloads nothing and ends in minutes.
-# For real data, start from a file in experiments/. Every key is in docs/config.md.
+# For real data, see the examples in iodpipe's README, and every key in its docs/config.md.
 name: demo
 data:
   train: {scenes: 400}
