@@ -16,7 +16,7 @@ from iodpipe.distillation import cache
 from iodpipe.distillation.teachers import Teachers
 from iodpipe.evaluation.score import score
 from iodpipe.inference.detect import detect
-from iodpipe.replay.features import extract
+from iodpipe.replay.extraction import extract
 from iodpipe.training.train import Start, Teaching, train
 from tests.detectors import stock
 from tests.samples import DEVICES, LEARNING, TINIES, make_scenes, read

@@ -49,7 +49,7 @@ def prototypes(model: Model, labels: Labels, out: OutFile, overrides: Overrides 
         Replay.parse(mapping(overrides, "--set"), "--set"),
         tables.read(labels, tables.LABELS).rows,
     )
-    from iodpipe.replay.features import extract
+    from iodpipe.replay.extraction import extract
 
     found, classes = extract(model, rows, settings)
     found.write(out, classes, settings.layer)

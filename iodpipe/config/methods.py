@@ -71,6 +71,7 @@ Layer = Literal["fc", "roi"]
 
 class Replay(Settings):
     layer: Layer = "roi"
+    regions: Annotated[int, Field(ge=0, le=2000)] = 0
     local: NonNegativeInt = 9
     similarity: Fraction = 0.6
     compensate: bool = True
@@ -206,5 +207,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "psedet+fachd": {"distillation": {}, "replay": {}},
 }
 
-# Under a softmax the new classes push the old ones down, which only FaCHD's replay undoes.
-_BEST_ON_TWO_STAGES = PRESETS["fachd"] | {"blend": PRESETS["best"]["blend"]}
+# Under a softmax the new classes push the old ones down, which only a replay undoes.
+_BEST_ON_TWO_STAGES = PRESETS["fachd"] | {
+    "blend": PRESETS["best"]["blend"],
+    "replay": {"regions": 300, "lr": 3e-4, "new_weight": 1, "background_weight": 2},
+}

@@ -86,18 +86,18 @@ class ModelJobs:
     ) -> Input:
         """The model with its prototypes, and if it `learns` classes after step 0, retrained on them."""
         sources: list[str | Input] = []
+        kind = ["layer", "regions"] if settings.regions else ["layer"]
         if learns:
-            sampling = settings_text(settings, "layer", "local", "similarity")
+            sampling = settings_text(settings, *kind, "local", "similarity")
             sources += ["--new", self.jobs.add("prototypes", title, model, labels, "--set", sampling)]
         if previous and settings.compensate:
-            kernel = settings_text(settings, "layer", "sigma")
+            kernel = settings_text(settings, *kind, "sigma")
             sources += ["--old", self.jobs.add("drift", title, previous, model, labels, "--set", kernel)]
         elif previous:
             sources += ["--old", previous / "prototypes.safetensors"]
         retraining = ("iterations", "lr", "new_weight", "background_weight") if previous and learns else ()
-        return self.jobs.add(
-            "replay", title, model, *sources, "--set", settings_text(settings, "layer", *retraining)
-        )
+        given = settings_text(settings, *kind, *retraining)
+        return self.jobs.add("replay", title, model, *sources, "--set", given)
 
     def _options(self, recipe: Recipe, assigner: str) -> list[str]:
         named = [f"--detector={self.config.detector}", f"--assigner={assigner}", f"--seed={self.seed}"]

@@ -10,6 +10,7 @@ from iodpipe.detectors.card import PROTOTYPES
 from iodpipe.detectors.faster_rcnn.model import load_two_stage
 from iodpipe.replay import features
 from iodpipe.replay.prototypes import Prototypes
+from iodpipe.replay.regions import linear_drift
 
 MOST_REGIONS = 20_000  # A gigabyte of the paper recipe's RoI features, for each model.
 _LEAST_SIGMA = 1e-3  # A class with one box has no radius, and follows its nearest region.
@@ -27,11 +28,7 @@ def compensated(old: Prototypes, before: Tensor, after: Tensor, sigma: float) ->
     for index in old.classes.unique():
         own = old.only(old.classes == index)
         shifts[old.classes == index] = drift(before, after, own.vectors[0], sigma * own.radii[0].item())
-    return old._replace(
-        vectors=old.vectors + shifts,
-        drifts=old.drifts + shifts.norm(dim=1),
-        compensations=old.compensations + 1,
-    )
+    return old.moved(shifts)
 
 
 def compensate(
@@ -42,4 +39,7 @@ def compensate(
     old = Prototypes.read(previous / PROTOTYPES, card.classes, settings.layer)
     regions = features.at_most(labels, MOST_REGIONS)
     before, after = (features.of_boxes(one, regions, settings.layer) for one in (old_detector, detector))
+    if settings.regions:
+        channels = card.recipe.channels if settings.layer == "roi" else before.shape[1]
+        return old.moved(linear_drift(before, after, old.vectors, channels)), card.classes
     return compensated(old, before, after, settings.sigma), card.classes

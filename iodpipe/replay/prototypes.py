@@ -43,6 +43,13 @@ class Prototypes(NamedTuple):
     def only(self, mask: Tensor) -> "Prototypes":
         return Prototypes(*(column[mask] for column in self))
 
+    def moved(self, shifts: Tensor) -> "Prototypes":
+        return self._replace(
+            vectors=self.vectors + shifts,
+            drifts=self.drifts + shifts.norm(dim=1),
+            compensations=self.compensations + 1,
+        )
+
     def write(self, file: Path, classes: list[str], layer: Layer) -> None:
         with atomic(file) as draft:
             draft.write_bytes(
@@ -68,7 +75,7 @@ class Prototypes(NamedTuple):
             raise UserError(
                 f"{file} holds prototypes of the layer {metadata['layer']}. Set `layer` to match."
             )
-        return found
+        return found._replace(vectors=found.vectors.float())
 
 
 def of_class(features: Tensor, index: int, most_local: int, similarity: float) -> Prototypes:

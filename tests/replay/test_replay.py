@@ -12,7 +12,8 @@ from iodpipe.detectors import folder
 from iodpipe.detectors.card import PROTOTYPES, WEIGHTS
 from iodpipe.errors import UserError
 from iodpipe.replay.drift import compensate, compensated, drift
-from iodpipe.replay.features import extract, of_boxes
+from iodpipe.replay.extraction import extract
+from iodpipe.replay.features import of_boxes
 from iodpipe.replay.prototypes import BACKGROUND, Prototypes, of_class
 from iodpipe.replay.retrain import replay, replay_loss
 from tests.detectors import stock

@@ -15,7 +15,7 @@ CPU_STAGES = {
     "fit-thresholds": (2000, 10, True),
     "union": (4000, 10, True),
     "blend": (4000, 10, True),
-    "replay": (4000, 30, True),
+    "replay": (8000, 30, False),
     "gather": (2000, 10, True),
     "evaluate": (4000, 30, True),
     "agree": (4000, 30, True),
