@@ -82,6 +82,7 @@ def test_both_papers_methods_run_with_the_resources_of_their_rules_whatever_beco
         ("teacher_targets", gpu, "1", "12000M", "04:00:00"),
         ("prototypes", gpu, "1", "16000M", "04:00:00"),
         ("drift", gpu, "1", "16000M", "04:00:00"),
+        ("replay", None, "1", "8000M", "00:30:00"),
         ("predict", gpu, "1", "12000M", "02:00:00"),
     }
 
