@@ -36,7 +36,7 @@ class StepData:
 def sample(step: StepData, per_class: int) -> StepData:
     """A seeded choice of so many images for each class, with all their boxes."""
     pairs = step.labels.rows.select(*tables.LABELLED).unique().sort("class_name", "image")
-    chosen = pairs.filter(pl.int_range(pl.len()).shuffle(seed=0).over("class_name") < per_class)
+    chosen = pairs.filter(tables.at_most(per_class, "class_name"))
     images, labels = (
         Table(table.rows.join(chosen, on="image", how="semi", maintain_order="left"), table.classes)
         for table in (step.images, step.labels)

@@ -58,6 +58,12 @@ def shaped(rows: pl.DataFrame, schema: Columns) -> pl.DataFrame:
     return rows.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
 
 
+def at_most(count: int, *per: str) -> pl.Expr:
+    """The filter for a seeded sample, of all the rows or of each group."""
+    order = pl.int_range(pl.len()).shuffle(seed=0)
+    return (order.over(*per) if per else order) < count
+
+
 def write(path: Path, rows: pl.DataFrame | pl.LazyFrame, classes: list[str] | None = None) -> None:
     content = io.BytesIO()  # Polars would garble a full disk's error.
     rows.lazy().sink_parquet(content, metadata={"iodpipe": json.dumps({**provenance(), "classes": classes})})

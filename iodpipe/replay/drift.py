@@ -6,6 +6,7 @@ import polars as pl
 from torch import Tensor
 
 from iodpipe.config.methods import Replay
+from iodpipe.data.tables import at_most
 from iodpipe.detectors.card import PROTOTYPES
 from iodpipe.detectors.faster_rcnn.model import load_two_stage
 from iodpipe.replay import features
@@ -37,7 +38,7 @@ def compensate(
     """The regions are the step's labels: its pseudo-labels lie nearest to the old classes."""
     (_, old_detector), (card, detector) = load_two_stage(previous), load_two_stage(model)
     old = Prototypes.read(previous / PROTOTYPES, card.classes, settings.layer)
-    regions = features.at_most(labels, MOST_REGIONS)
+    regions = labels.filter(at_most(MOST_REGIONS))
     before, after = (features.of_boxes(one, regions, settings.layer) for one in (old_detector, detector))
     if settings.regions:
         channels = card.recipe.channels if settings.layer == "roi" else before.shape[1]

@@ -7,11 +7,12 @@ import polars as pl
 import torch
 
 from iodpipe.config.methods import Replay
+from iodpipe.data.tables import at_most
 from iodpipe.detectors.faster_rcnn.matching import match
 from iodpipe.detectors.faster_rcnn.model import FasterRCNN, load_two_stage
 from iodpipe.errors import UserError
 from iodpipe.replay import prototypes, regions
-from iodpipe.replay.features import BACKGROUND_REGIONS, at_layer, at_most, each_image
+from iodpipe.replay.features import BACKGROUND_REGIONS, at_layer, each_image
 from iodpipe.replay.prototypes import BACKGROUND, Prototypes
 
 BOXES_PER_CLASS = 2000  # Neighbourhoods compare every pair.
@@ -28,7 +29,7 @@ def extract(model: Path, labels: pl.DataFrame, settings: Replay) -> tuple[Protot
     )
     if real.is_empty():
         raise UserError(f"The labels have no real box of a class that {model} learned in its last step.")
-    sampled = at_most(real, settings.regions or BOXES_PER_CLASS, "class_name")
+    sampled = real.filter(at_most(settings.regions or BOXES_PER_CLASS, "class_name"))
     labels = labels.with_columns(sampled=pl.int_range(pl.len()).is_in(sampled["row"].implode()))
     labels = labels.filter(pl.col("sampled").any().over("image"))
     choose = regions.sample if settings.regions else _means

@@ -16,12 +16,6 @@ from iodpipe.inference.batches import each_batch
 BACKGROUND_REGIONS = 2000
 
 
-def at_most(rows: pl.DataFrame, count: int, *per: str) -> pl.DataFrame:
-    """A seeded sample, of all the rows or of each group."""
-    order = pl.int_range(pl.len()).shuffle(seed=0)
-    return rows.filter((order.over(*per) if per else order) < count)
-
-
 def each_image(
     detector: FasterRCNN, labels: pl.DataFrame
 ) -> Iterator[tuple[pl.DataFrame, Tensor, Pyramid, Tensor]]:

@@ -61,8 +61,7 @@ def _histograms(dump: Dump) -> list[dict[str, Any]]:
 
 
 def _calibration(dump: Dump, truth: Dataset) -> str | None:
-    drawn = pl.int_range(pl.len()).shuffle(seed=0).over("kept") < PLOTTED_BOXES // 2
-    boxes = dump.boxes().filter(drawn).collect()
+    boxes = dump.boxes().filter(tables.at_most(PLOTTED_BOXES // 2, "kept")).collect()
     return (
         charts.calibration(boxes.with_columns(best_overlap(boxes, truth.boxes, "class_name")))
         if boxes.height
