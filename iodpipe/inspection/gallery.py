@@ -78,4 +78,6 @@ def _verdict(row: dict) -> str:
     box = f"{row['class_name']} {row['score']:.3f}"
     if row["threshold"] is None:
         return box
+    if not row["kept"] and row["score"] >= row["threshold"]:
+        return f"{box} overruled by the annotations"
     return f"{box} {'kept' if row['kept'] else 'rejected'}; threshold {row['threshold']:.3f}"

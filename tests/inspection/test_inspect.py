@@ -121,6 +121,15 @@ def test_quality_counts_only_the_dumps_images(ask):
     assert list(cat.values())[1:] == pytest.approx([50, 100, 50 + 50 * 2 / 3, 50, 50, 50])
 
 
+def test_a_caption_blames_no_threshold_for_a_vetoed_box():
+    tables.write(
+        Path("on.parquet"), pl.DataFrame([("b.png", "new", 60, 60, 90, 90, 1, 2)], COLUMNS, orient="row")
+    )
+    call("union", "on.parquet", "found.parquet", "step.parquet", "--max-overlap=0.5", "--out=vetoed")
+    tiles = gallery.tiles(Dump.open(Path("vetoed/labels.parquet")), Filter(), 9)
+    assert "cat 0.500 overruled by the annotations" in [tile.caption[0] for tile in tiles]
+
+
 def test_pictures_tell_the_three_kinds_apart_and_start_with_the_closest_calls(ask):
     tiles = gallery.tiles(Dump.open(Path(LABELS)), Filter(), 9)
     assert [tile.caption[0] for tile in tiles[:2]] == [
