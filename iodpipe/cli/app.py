@@ -77,7 +77,7 @@ _FOR_PEOPLE = [
 ]
 _STAGES = [
     *(data.scenes, data.download, data.ingest, steps.hold_out, steps.split, steps.sample, steps.merge),
-    *(models.fetch_weights, models.adopt, models.train, models.blend, inference.label),
+    *(models.fetch_weights, models.adopt, models.train, models.blend, models.refit, inference.label),
     *(labels.pool, labels.fit_thresholds, labels.union),
     *(models.train_intermediate, fachd.teacher_targets, fachd.prototypes, fachd.drift, fachd.replay),
     *(inference.gather, results.agree, results.score_labels, results.publish, results.report, results.guard),

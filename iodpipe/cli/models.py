@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import SHARED, OutFile, OutFolder, given, mapping, require_replaceable
+from iodpipe.cli.parameters import SHARED, Model, OutFile, OutFolder, given, mapping, require_replaceable
 from iodpipe.errors import UserError
 from iodpipe.files import atomic, new_folder
 
@@ -128,6 +128,20 @@ def blend(
         from iodpipe.training.blend import blend
 
         blend(previous, student, tables.read(labels, tables.LABELS).rows, share, draft)
+
+
+def refit(
+    model: Model,
+    labels: Annotated[Path, Argument(help="The table that the model trained on.")],
+    out: OutFolder,
+    previous: Annotated[Path | None, Option(help="The previous step's model, from `refit`.")] = None,
+) -> None:
+    """Store points of a step's images with a GFL, and fit a student's class layer to all steps' points."""
+    with new_folder(out) as draft:
+        from iodpipe.data import tables
+        from iodpipe.refit.fitting import refit
+
+        refit(model, tables.read(labels, tables.LABELS).rows, previous, draft)
 
 
 @contextmanager

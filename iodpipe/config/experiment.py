@@ -73,7 +73,7 @@ class Experiment(Training):
         listed = given if isinstance(given, list) else [given]
         if info.field_name == "seeds":
             return listed
-        return [over_preset(one, kind_of(info).two_stage) for entry in listed for one in swept(entry)]
+        return [over_preset(one, kind_of(info).best) for entry in listed for one in swept(entry)]
 
     @model_validator(mode="before")
     @classmethod
@@ -101,6 +101,8 @@ class Experiment(Training):
     @model_validator(mode="after")
     def _methods_fit_detector(self) -> Self:
         for method in self.methods:
+            if method.refit and not DETECTORS[self.detector].refits:
+                raise ValueError(f"methods: {method.name} has `refit`, which {self.detector} can't do.")
             if method.needs_two_stages and not DETECTORS[self.detector].two_stage:
                 others = ", ".join(name for name, kind in DETECTORS.items() if kind.two_stage)
                 presets = ", ".join(

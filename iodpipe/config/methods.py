@@ -92,6 +92,7 @@ class Method(Settings):
     selector: Selector = Selector()
     calibration: Quality = Calibration()
     blend: Annotated[float, Field(ge=0, lt=1)] = 0
+    refit: bool = False
     distillation: Distillation | None = None
     replay: Replay | None = None
     old_images: NonNegativeInt | Literal["all"] = 0
@@ -121,7 +122,9 @@ class Method(Settings):
 
     @model_validator(mode="after")
     def _no_idle_settings(self) -> Self:
-        if self.joint and (self.pseudo_labels or self.distillation or self.replay or self.blend):
+        if self.joint and (
+            self.pseudo_labels or self.distillation or self.replay or self.blend or self.refit
+        ):
             raise ValueError("a joint model trains once, on all real boxes, with no earlier model's help.")
         for key in ("views", "temporal", "selector", "calibration", "old_images"):
             if not self.pseudo_labels and getattr(self, key) != Method.model_fields[key].default:
@@ -129,8 +132,8 @@ class Method(Settings):
         return self
 
 
-def over_preset(given: Any, two_stage: bool = False) -> Any:
-    """A preset's name, or its overrides, as all the settings that the two make together."""
+def over_preset(given: Any, best: dict[str, Any] | None = None) -> Any:
+    """A preset's name, or its overrides, as all the settings that they make. `best` is a detector's own."""
     if isinstance(given, str):
         given = {"name": given}
     if not isinstance(given, dict):
@@ -141,7 +144,7 @@ def over_preset(given: Any, two_stage: bool = False) -> Any:
             f"{name!r} is not a preset. {suggestion(str(name), PRESETS)} "
             "A method of your own is written {name: mine, preset: psedet, ...}."
         )
-    preset = _BEST_ON_TWO_STAGES if two_stage and name == "best" else PRESETS[name]
+    preset = best if best and name == "best" else PRESETS[name]
     merged = {"preset": name, **preset, **given}
     for group in ("views", "distillation", "replay"):
         if isinstance(given.get(group), dict):
@@ -205,10 +208,4 @@ PRESETS: dict[str, dict[str, Any]] = {
     "mixture+distillation+replay": {**_MIXTURE, "distillation": {}, "replay": {"compensate": False}},
     "fachd": {**_MIXTURE, "distillation": {}, "replay": {}},
     "psedet+fachd": {"distillation": {}, "replay": {}},
-}
-
-# Under a softmax the new classes push the old ones down, which only a replay undoes.
-_BEST_ON_TWO_STAGES = PRESETS["fachd"] | {
-    "blend": PRESETS["best"]["blend"],
-    "replay": {"regions": 300, "lr": 3e-4, "new_weight": 1, "background_weight": 2},
 }

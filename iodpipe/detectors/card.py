@@ -17,6 +17,7 @@ from iodpipe.formats import require_known_format
 
 CARD, WEIGHTS, HISTORY = "model.json", "weights.safetensors", "history.parquet"
 PROTOTYPES = "prototypes.safetensors"
+POINTS = "points.safetensors"
 
 
 class Card(Settings):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from iodpipe.detectors.card import CARD, HISTORY, WEIGHTS, Card, damaged
 from iodpipe.detectors.detector import Detector, load_exactly
+from iodpipe.errors import UserError
 from iodpipe.formats import provenance
 
 
@@ -44,3 +45,10 @@ def load(folder: Path) -> tuple[Card, Detector]:
     detector = untrained(card)
     load_exactly(detector.model, weights, str(folder / WEIGHTS))
     return card, detector
+
+
+def require_student(model: Path, previous: Path) -> None:
+    card, (old_card, old) = Card.read(model), read(previous)
+    if (old_card.detector, old_card.groups) != (card.detector, card.groups[:-1]):
+        raise UserError(f"{model} is not a student of {previous}: it must know that model's classes first.")
+    untrained(card).inherit(old)  # It refuses the weights of another recipe.

@@ -11,7 +11,7 @@ from mmengine import ConfigDict
 
 from iodpipe.config.detectors import DETECTORS
 from iodpipe.detectors import folder
-from iodpipe.detectors.card import PROTOTYPES, Card
+from iodpipe.detectors.card import POINTS, PROTOTYPES, Card
 from iodpipe.detectors.detector import Detector, load_exactly
 from iodpipe.errors import UserError, abridged
 from iodpipe.exchange.stock import Stock
@@ -21,8 +21,9 @@ from iodpipe.formats import provenance
 def from_folder(model: Path, out: Path) -> None:
     card, detector = folder.load(model)
     folder.save(out, card.model_copy(update={"groups": [card.classes]}), detector)
-    if (model / PROTOTYPES).exists():
-        shutil.copyfile(model / PROTOTYPES, out / PROTOTYPES)
+    for name in (PROTOTYPES, POINTS):
+        if (model / name).exists():
+            shutil.copyfile(model / name, out / name)
 
 
 def from_stock(config: Path, checkpoint: Path, classes: list[str] | None, out: Path) -> None:

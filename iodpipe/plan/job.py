@@ -28,6 +28,7 @@ _STAGES = {
     "merge": ("step", 1),
     "train": ("model", 1),
     "blend": ("model", 1),
+    "refit": ("model", 1),
     "label": ("candidates.parquet", 1),
     "pool": ("candidates.parquet", 1),
     "fit-thresholds": ("thresholds.parquet", 1),

@@ -65,7 +65,7 @@ class Plan:
 
     def _incremental(self, method: Method, trainer: ModelJobs) -> None:
         method = self._as_far_as_possible(method)
-        teachers, with_prototypes = self._base(method, trainer)
+        teachers, remembering = self._base(method, trainer)
         labeller = LabelJobs(self._jobs, method, trainer.seed, self._config.shard_size)
         for index in range(1, len(self.curriculum.groups)):
             title = f"{self._prefix}{method.name} seed {trainer.seed} step {index}"
@@ -86,9 +86,11 @@ class Plan:
             model = trainer.from_previous(title, labels, previous, *teaching)
             if method.blend:
                 model = self._jobs.add("blend", title, previous, model, labels, f"--share={method.blend}")
+            if method.refit:
+                model = remembering = self._jobs.add("refit", title, model, labels, "--previous", remembering)
             if method.replay:
-                model = with_prototypes = trainer.replayed(
-                    title, model, labels, with_prototypes, method.replay, learns=has_new
+                model = remembering = trainer.replayed(
+                    title, model, labels, remembering, method.replay, learns=has_new
                 )
             self._require_images(title, model, [step])
             if self._config.batches:
@@ -109,8 +111,8 @@ class Plan:
         self.notices.append(f"{method.name} would forget less with prototypes, but {remedy}.")
         return method.model_copy(update={"replay": None})
 
-    def _base(self, method: Method, trainer: ModelJobs) -> tuple[list[Teacher], Input | None]:
-        """Step 0's model after its ancestors, and the same with prototypes if the method replays."""
+    def _base(self, method: Method, trainer: ModelJobs) -> tuple[list[Teacher], Input]:
+        """Step 0's model after its ancestors, and the same with any prototypes or points that it keeps."""
         title = f"{self._prefix}base seed {trainer.seed} step 0"
         if self._start and self._config.start:
             models, files = adopted(self._jobs, self._config.start, self._start), {}
@@ -123,6 +125,10 @@ class Plan:
             files["model"] = trainer.replayed(
                 title, models[-1], self._steps[0].labels, None, method.replay, learns=True
             )
+        if method.refit and 0 in self._steps and not (self._start and self._start.points):
+            args = ("refit", title, models[-1], self._steps[0].labels)
+            if not self._steps[0].gone or Jobs().add(*args).stored:  # Otherwise step 1 does without.
+                files["model"] = self._jobs.add(*args)
         self._finish(title, method, trainer.seed, 0, models[-1], files, [])
         return [Teacher(0, model) for model in models], files.get("model", models[-1])
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from iodpipe.config.sources import Start
-from iodpipe.detectors.card import CARD, PROTOTYPES, WEIGHTS, Card
+from iodpipe.detectors.card import CARD, POINTS, PROTOTYPES, WEIGHTS, Card
 from iodpipe.digests import digest, file_hash
 from iodpipe.errors import UserError
 from iodpipe.plan.job import VERSIONS
@@ -22,6 +22,7 @@ class FirstModel:
     prototypes: bool = False
     ancestors: dict[str, str] = field(default_factory=dict)
     """The folders and keys of the models that first learned its classes, as far as they are at hand."""
+    points: bool = False
 
 
 def first_model(start: Start) -> FirstModel:
@@ -54,14 +55,13 @@ def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
         if not superseded and (other / CARD).is_file() and Card.read(other).groups == card.groups[: step + 1]:
             ancestors[str(other)] = _key(other)
     recipe = card.recipe.model_dump(mode="json")
-    found = FirstModel(
-        _key(folder), card.detector, card.classes, recipe, (folder / PROTOTYPES).exists(), ancestors
-    )
+    prototypes, points = ((folder / name).exists() for name in (PROTOTYPES, POINTS))
+    found = FirstModel(_key(folder), card.detector, card.classes, recipe, prototypes, ancestors, points)
     return found, _files(folder)
 
 
 def _files(folder: Path) -> list[Path]:
-    return [folder / name for name in (CARD, WEIGHTS, PROTOTYPES)]
+    return [folder / name for name in (CARD, WEIGHTS, PROTOTYPES, POINTS)]
 
 
 def _key(folder: Path) -> str:

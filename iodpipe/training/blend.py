@@ -7,7 +7,6 @@ from torch import Tensor
 
 from iodpipe.detectors import folder
 from iodpipe.detectors.detector import Detector, load_exactly
-from iodpipe.errors import UserError
 from iodpipe.labels.risk import scarce
 from iodpipe.progress import log
 
@@ -26,10 +25,8 @@ def blended(student: Detector, old: dict[str, Tensor], share: float) -> dict[str
 
 def blend(previous: Path, model: Path, labels: pl.DataFrame, most: float, out: Path) -> None:
     """The share is `most` if all old classes are scarce. If none is, a blend would only cost the new ones."""
+    folder.require_student(model, previous)
     (old_card, old), (card, student) = folder.read(previous), folder.load(model)
-    if (old_card.detector, old_card.groups) != (card.detector, card.groups[:-1]):
-        raise UserError(f"{model} is not a student of {previous}: it must know that model's classes first.")
-    folder.untrained(card).inherit(old)  # It refuses the weights of another recipe.
     rare = scarce(labels, old_card.classes, card.groups[-1])
     share = most * len(rare) / len(old_card.classes)
     log.info(

@@ -155,3 +155,14 @@ def test_a_fault_in_bests_settings_is_named_once(given, message):
     with pytest.raises(UserError, match=message) as raised:
         Method.parse({"name": "best", **given}, "my.yaml")
     assert len(str(raised.value).splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("detector", "refit"), [("gfl", True), ("faster_rcnn", False), ("deformable_detr", False)]
+)
+def test_only_gfl_refits(detector, refit):
+    config = {"name": "my", "data": {"train": "a.json"}, "steps": "1+1", "detector": detector}
+    assert Experiment.parse(config, "my.yaml").methods[0].refit == refit
+    if not refit:
+        with pytest.raises(UserError, match=f"`refit`, which {detector} can't"):
+            Experiment.parse(config | {"methods": {"name": "best", "refit": True}}, "my.yaml")

@@ -340,3 +340,24 @@ def test_best_on_two_stages_uses_the_parts_that_the_data_allows():
     counts, notices = stages(steps=[MARCH])
     assert counts == [1, 1, 1, 0]
     assert "would forget less with prototypes" in notices
+
+
+def test_best_on_gfl_keeps_points_wherever_it_can_get_them():
+    run_plan({"name": "first", "steps": [JANUARY], "methods": ["psedet", "best"], "train": TINY})
+
+    def refits(**config):
+        project = Project({"train": TINY} | config, Path("my.yaml"))
+        assert not project.obstacles
+        return sum(job.stage == "refit" for job in project.jobs.values())
+
+    bare, with_points = (f"results/first/{method}/seed0/step0/model" for method in ("psedet", "best"))
+    assert Path(with_points, "points.safetensors").exists()
+    assert refits(start={"model": with_points, "train": JANUARY["train"]}, steps=[MARCH]) == 1
+    assert refits(start={"model": bare, "train": JANUARY["train"]}, steps=[MARCH]) == 2
+    assert refits(start=bare, steps=[MARCH]) == 1
+    assert refits(steps=[JANUARY, MARCH], methods={"name": "best", "refit": False}) == 0
+
+    shutil.rmtree("january")
+    assert refits(steps=[JANUARY, MARCH]) == 2
+    shutil.rmtree("results/_store/refit")
+    assert refits(steps=[JANUARY, MARCH]) == 1

@@ -8,6 +8,7 @@ MODEL_STAGES = {
     "teacher-targets": (12000, 240),
     "prototypes": (16000, 240),
     "drift": (16000, 240),
+    "refit": (16000, 120),
     "predict": (12000, 120),
 }
 

@@ -2,6 +2,7 @@
 
 from pydantic import PositiveInt
 
+from iodpipe.config.methods import PRESETS
 from iodpipe.config.recipes import Recipe
 from iodpipe.detectors.kind import RESNET_50_WITH_SGD, DetectorKind
 
@@ -27,4 +28,6 @@ KIND = DetectorKind(
         ),
     },
     assigners=("dynamic", "atss"),
+    refits=True,
+    best=PRESETS["best"] | {"refit": True},
 )

@@ -32,7 +32,11 @@ class GFL(Detector):
     def __init__(self, recipe: GFLRecipe, num_classes: int, assigner: str) -> None:
         super().__init__(recipe, num_classes, assigner)
         # With bf16 logits many scores would tie, and NMS, thresholds and AP all depend on their order.
-        keep_in_fp32(self.model.bbox_head.gfl_cls, when=lambda: not self.model.training)
+        keep_in_fp32(self.class_layer, when=lambda: not self.model.training)
+
+    @property
+    def class_layer(self) -> torch.nn.Conv2d:
+        return self.model.bbox_head.gfl_cls
 
     def mmdet_config(self, num_classes: int) -> dict[str, Any]:
         recipe = self.recipe
@@ -75,7 +79,7 @@ class GFL(Detector):
             cells = pairs // classes
             points = stride * torch.stack([cells % width, cells // width], dim=-1).float()
             side_logits = by_point([side_map]).gather(1, cells[..., None].expand(-1, -1, 4 * BINS))
-            boxes = _decode(side_logits.reshape(*cells.shape, 4, BINS), points, points.new_full((), stride))
+            boxes = decode(side_logits.reshape(*cells.shape, 4, BINS), points, points.new_full((), stride))
             found.append((boxes, logits.sigmoid(), pairs % classes))
         return Detections(*(torch.cat(column, dim=1) for column in zip(*found, strict=True)))
 
@@ -96,12 +100,12 @@ def dense_loss(
 ) -> dict[str, Mean]:
     """GFL's loss with PseDet's target (equation 5): a positive point learns the score q × IoU."""
     with torch.no_grad():
-        points, won = assign(assigner, grid, targets, logits, _decode(side_logits, grid.points, grid.strides))
+        points, won = assign(assigner, grid, targets, logits, decode(side_logits, grid.points, grid.strides))
     image, truth = targets.image[:, None], targets.boxes[:, None]
     # Not side_logits[image, points]: on the CPU, threads add up that gradient in no fixed order.
     own = side_logits.flatten(0, 1).index_select(0, (image * len(grid.points) + points).flatten())
     own = own.unflatten(0, points.shape)
-    predicted = _decode(own, grid.points[points], grid.strides[points])
+    predicted = decode(own, grid.points[points], grid.strides[points])
 
     wanted = targets.quality[:, None] * iou(predicted.detach(), truth) * won
     scores = torch.zeros_like(logits).index_put_(
@@ -122,7 +126,7 @@ def dense_loss(
     }
 
 
-def _decode(side_logits: Tensor, points: Tensor, strides: Tensor) -> Tensor:
+def decode(side_logits: Tensor, points: Tensor, strides: Tensor) -> Tensor:
     """Each side is the mean of its distribution: [..., 4, BINS] → [..., 4]."""
     bins = torch.arange(BINS, dtype=side_logits.dtype, device=side_logits.device)
     return from_sides(points, (side_logits.softmax(-1) @ bins) * strides[..., None])
