@@ -1,4 +1,4 @@
-# `best`, less one of its parts at a time.
+# From `psedet` to `best`, a part at a time.
 name: best-parts-voc320
 data_root: ../shared/data
 data:
@@ -8,10 +8,10 @@ classes: alphabetical
 steps: 10+10
 images: with_new_classes
 methods:
+  - psedet
+  - {name: labels, preset: best, blend: 0, refit: false}
+  - {name: labels+blend, preset: best, refit: false}
   - best
-  - {name: no-blend, preset: best, blend: 0}
-  - {name: no-veto, preset: best, selector: {fixed: 0.35, max_overlap: null}}
-  - {name: psedet-selector, preset: best, selector: {}, calibration: {}}
-  - {name: psedet-views, preset: best, views: {scales: [0.5, 1, 1.5], nms_iou: 0.4, max_boxes: null, average: false}}
+seeds: [1]
 train: {image_size: 320, epochs: 12, drop_after: [9]}
 metric: AP50
