@@ -7,5 +7,5 @@ data:
 steps: 10+10
 images: with_new_classes
 detector: faster_rcnn
-methods: [finetune, mixture, mixture+distillation, mixture+distillation+replay, fachd, best, psedet+fachd, joint]
+methods: [finetune, mixture, mixture+distillation, mixture+distillation+replay, fachd, psedet+fachd, joint]
 train: {epochs: 4}
