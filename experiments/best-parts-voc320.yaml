@@ -12,6 +12,5 @@ methods:
   - {name: labels, preset: best, blend: 0, refit: false}
   - {name: labels+blend, preset: best, refit: false}
   - best
-seeds: [1]
 train: {image_size: 320, epochs: 12, drop_after: [9]}
 metric: AP50
