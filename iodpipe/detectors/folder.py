@@ -47,8 +47,10 @@ def load(folder: Path) -> tuple[Card, Detector]:
     return card, detector
 
 
-def require_student(model: Path, previous: Path) -> None:
+def read_previous(model: Path, previous: Path) -> tuple[Card, dict[str, Tensor]]:
+    """`previous`, of which `model` must be a student."""
     card, (old_card, old) = Card.read(model), read(previous)
     if (old_card.detector, old_card.groups) != (card.detector, card.groups[:-1]):
         raise UserError(f"{model} is not a student of {previous}: it must know that model's classes first.")
     untrained(card).inherit(old)  # It refuses the weights of another recipe.
+    return old_card, old

@@ -46,8 +46,7 @@ def fit(layer: nn.Conv2d, points: Points) -> int:
 def refit(model: Path, labels: pl.DataFrame, previous: Path | None, out: Path) -> None:
     """Write the model with the points of all its steps. If no old class is scarce, its weights stay."""
     card, detector = _load(model)
-    if previous:
-        folder.require_student(model, previous)
+    old_card = folder.read_previous(model, previous)[0] if previous else None
     if labels.is_empty():
         raise UserError("The labels have no box. Give those that the model trained on.")
     if unknown := sorted(set(labels["class_name"]) - set(card.classes)):
@@ -64,7 +63,7 @@ def refit(model: Path, labels: pl.DataFrame, previous: Path | None, out: Path) -
         drift = linear_drift(*known, old.features.float(), card.recipe.channels)
         parts.append(old._replace(features=(old.features + drift).half()))
     points = Points.joined(parts)
-    if previous and scarce(labels, Card.read(previous).classes, card.groups[-1]):
+    if old_card and scarce(labels, old_card.classes, card.groups[-1]):
         count = fit(detector.class_layer, points)
         log.info(f"Fitted {count} of {len(card.classes)} classes again, to {len(points.classes)} points")
     folder.save_changed(out, model, detector, "refit")

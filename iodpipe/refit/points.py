@@ -1,17 +1,13 @@
 """A weighted sample of what GFL's class layer was shown, and what it was asked to say."""
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
-from iodpipe.errors import UserError
-from iodpipe.formats import provenance, require_known_format
+from iodpipe.replay import tensor_files
 from iodpipe.replay.prototypes import BACKGROUND
 
 PER_CLASS = 1000
@@ -40,13 +36,8 @@ class Points(NamedTuple):
         return Points(*(column[weights > 0] for column in self._replace(weights=weights)))
 
     def write(self, file: Path) -> None:
-        file.write_bytes(save(self._asdict(), {"iodpipe": json.dumps(provenance())}))
+        tensor_files.write(file, self._asdict())
 
     @staticmethod
     def read(file: Path) -> "Points":
-        try:
-            with safe_open(file, "pt") as content:
-                require_known_format(file, json.loads((content.metadata() or {})["iodpipe"]))
-                return Points(*map(content.get_tensor, Points._fields))
-        except (SafetensorError, KeyError) as error:
-            raise UserError(f"{file} is not a whole file of points ({error}).") from None
+        return Points(*tensor_files.read(file, Points._fields, "points")[0])

@@ -1,19 +1,15 @@
 """A few feature vectors that stand for a class once its images are gone."""
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from iodpipe.config.methods import Layer
 from iodpipe.errors import UserError
-from iodpipe.files import atomic
-from iodpipe.formats import provenance, require_known_format
+from iodpipe.replay import tensor_files
 
 BACKGROUND = -1  # As an index it is also the background's logit, the last.
 
@@ -51,24 +47,13 @@ class Prototypes(NamedTuple):
         )
 
     def write(self, file: Path, classes: list[str], layer: Layer) -> None:
-        with atomic(file) as draft:
-            draft.write_bytes(
-                save(
-                    self._asdict(),
-                    {"iodpipe": json.dumps(provenance() | {"classes": classes, "layer": layer})},
-                )
-            )
+        tensor_files.write(file, self._asdict(), classes=classes, layer=layer)
 
     @staticmethod
     def read(file: Path, classes: list[str], layer: Layer) -> "Prototypes":
         """`classes` are those of the model that will use them, which may have learned more since."""
-        try:
-            with safe_open(file, "pt") as content:
-                metadata = json.loads((content.metadata() or {})["iodpipe"])
-                require_known_format(file, metadata)
-                found = Prototypes(*map(content.get_tensor, Prototypes._fields))
-        except (SafetensorError, KeyError) as error:
-            raise UserError(f"{file} is not a whole file of prototypes ({error}).") from None
+        columns, metadata = tensor_files.read(file, Prototypes._fields, "prototypes")
+        found = Prototypes(*columns)
         if metadata["classes"] != classes[: len(metadata["classes"])]:
             raise UserError(f"{file} holds the prototypes of a model with other classes.")
         if metadata["layer"] != layer:

@@ -25,8 +25,7 @@ def blended(student: Detector, old: dict[str, Tensor], share: float) -> dict[str
 
 def blend(previous: Path, model: Path, labels: pl.DataFrame, most: float, out: Path) -> None:
     """The share is `most` if all old classes are scarce. If none is, a blend would only cost the new ones."""
-    folder.require_student(model, previous)
-    (old_card, old), (card, student) = folder.read(previous), folder.load(model)
+    (old_card, old), (card, student) = folder.read_previous(model, previous), folder.load(model)
     rare = scarce(labels, old_card.classes, card.groups[-1])
     share = most * len(rare) / len(old_card.classes)
     log.info(
