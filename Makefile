@@ -1,15 +1,22 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 STOCK ?= .stock
 
-.PHONY: install demo test test-slow test-slurm test-stock test-cuda lint yardstick bench bench-gpu
+.PHONY: install demo test test-slow test-slurm test-install test-stock test-cuda lint yardstick bench bench-gpu
+
+# A .venv of another Python is made again. PYTHON=path names an interpreter that isn't on the PATH.
+ifeq ($(shell scripts/find_python.sh $(VERSION) $(BIN)/python 2> /dev/null),)
+.PHONY: .venv/pyvenv.cfg
+endif
 
 install: $(INSTALLED)
 
+.venv/pyvenv.cfg:
+	python=$$(scripts/find_python.sh $(VERSION) $(PYTHON)) && "$$python" -m venv --clear .venv
+
 # mmengine and mmcv ask for opencv-python, which needs libGL and shares its files with the headless build.
-$(INSTALLED): pyproject.toml
-	$(PYTHON) -m venv .venv
+$(INSTALLED): pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/pip install --editable '.[dev]'
 	$(BIN)/pip uninstall --yes opencv-python
 	$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless
@@ -19,13 +26,17 @@ demo: $(INSTALLED)
 	$(BIN)/snakemake --cores all --quiet rules progress host
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow and not slurm'
+	$(BIN)/pytest -m 'not slow and not slurm and not install'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
 
 test-slurm: $(INSTALLED)
 	scripts/with_slurm.sh $(BIN)/pytest tests/cluster
+
+# A user's `pip install`, on the newest Python and with no dev extra.
+test-install: $(INSTALLED)
+	$(BIN)/pytest -m 'install and not slow'
 
 # Our exports, in stock mmdet with compiled mmcv.
 test-stock: $(INSTALLED) $(STOCK)

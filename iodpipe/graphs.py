@@ -6,7 +6,7 @@ that it passes to `on_host`.
 
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from mmengine.utils import apply_to
@@ -14,7 +14,6 @@ from torch import Tensor
 
 MOST_RECORDINGS = 128  # Each keeps a copy of its inputs on the device.
 
-Result = TypeVar("Result")
 _active: ContextVar["Recording | None"] = ContextVar("recording", default=None)
 
 
@@ -22,7 +21,7 @@ def is_recording() -> bool:
     return _active.get() is not None
 
 
-def on_host(function: Callable[..., Result], *args: Any) -> Result:
+def on_host[Result](function: Callable[..., Result], *args: Any) -> Result:
     """For what no graph can hold. It gives tensors with no gradient, whose shapes follow from the inputs'."""
     recording = _active.get()
     return recording.interrupt(function, args) if recording else function(*args)
@@ -41,7 +40,7 @@ class Recording:
         finally:
             self._end()
 
-    def interrupt(self, function: Callable[..., Result], args: tuple[Any, ...]) -> Result:
+    def interrupt[Result](self, function: Callable[..., Result], args: tuple[Any, ...]) -> Result:
         self._end()
         try:
             result = function(*args)

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,7 @@ def copies(first: Iterable[str], second: Iterable[str]) -> list[tuple[str, str]]
 def sizes(paths: Sequence[str], *, decode: bool = False) -> list[tuple[int, int]]:
     """Each image's (width, height). The error lists all that are unreadable; `decode` finds cut-off ones."""
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if decode else 1) as pool:
-        groups = (paths[start : start + _AT_ONCE] for start in range(0, len(paths), _AT_ONCE))
+        groups = batched(paths, _AT_ONCE)
         sized = pool.map(lambda group: [_size_or_fault(path, decode) for path in group], groups)
         found = [size for group in sized for size in group]
     if faults := [fault for fault in found if isinstance(fault, str)]:

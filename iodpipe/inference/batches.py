@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import batched
 from typing import NamedTuple
 
 import torch
@@ -59,7 +60,7 @@ class _ViewBatches:
         for shapes, indices in alike.items():
             fitting = pixels_per_batch // max(width * height for width, height in shapes)
             count = min(max(1, fitting), _MOST_IMAGES)
-            self.members += [indices[start : start + count] for start in range(0, len(indices), count)]
+            self.members += map(list, batched(indices, count))
 
     def __len__(self) -> int:
         return len(self.members)

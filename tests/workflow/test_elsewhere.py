@@ -1,9 +1,8 @@
 """Outside the checkout: from a wheel or a git URL, as a module, and with a store that others use too."""
 
 import os
+import re
 import shutil
-import sys
-import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,15 +16,34 @@ from tests.samples import TINY
 SMALL = {"data": {"train": {"scenes": 8, "size": 96}}, "steps": "3", "train": TINY, "threads": 1}
 
 
-def installed(here, how):
-    """The `bin` of an environment that has this one's libraries, and iodpipe only as a user would get it."""
-    source, pip = here / "source", [sys.executable, "-m", "pip"]
+NEWEST_PYTHON = "3.15"
+
+
+def checkout(folder):
+    source = folder / "source"
     shutil.copytree(
         ROOT,
         source,
         symlinks=True,
         ignore=shutil.ignore_patterns(".*", "results", "build", "*.egg-info", "__pycache__"),
     )
+    return source
+
+
+@pytest.fixture(scope="module")
+def plain_install(tmp_path_factory):
+    """The `bin` of an environment that `pip install .` made on the newest Python, with no dev extra."""
+    folder = tmp_path_factory.mktemp("install")
+    python = run([ROOT / "scripts/find_python.sh", NEWEST_PYTHON]).stdout.strip()
+    run([python, "-m", "venv", folder / "env"])
+    run([folder / "env/bin/pip", "install", "--no-compile", "."], checkout(folder))
+    shutil.rmtree(folder / "source")
+    yield folder / "env/bin"
+    shutil.rmtree(folder)  # It takes gigabytes.
+
+
+def reinstall(programs, here, how):
+    source, pip = checkout(here), [programs / "pip"]
     if how == "wheel":
         run([*pip, "wheel", "--no-deps", source, "--wheel-dir", here])
         (package,) = here.glob("*.whl")
@@ -37,27 +55,29 @@ def installed(here, how):
         ):
             run(["git", *words], source)
         package = f"git+file://{source}"
-    run([sys.executable, "-m", "venv", "--without-pip", here / "env"])
-    run([*pip, "--python", here / "env/bin/python", "install", "--no-deps", package])
-    (next(here.glob("env/lib/*/site-packages")) / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    run([*pip, "install", "--no-deps", "--force-reinstall", package])
     shutil.rmtree(source)
-    return here / "env/bin"
 
 
+@pytest.mark.install
 @pytest.mark.parametrize(
     ("how", "demo"),
-    [("wheel", False), *(pytest.param(how, True, marks=pytest.mark.slow) for how in ("wheel", "git"))],
+    [
+        ("checkout", False),
+        pytest.param("wheel", True, marks=pytest.mark.slow),
+        pytest.param("git", False, marks=pytest.mark.slow),
+    ],
 )
-def test_it_installs_and_runs_anywhere_without_an_activated_environment(here, how, demo):
-    programs, bare = installed(here, how), os.environ | {"PATH": os.defpath}
+def test_it_installs_and_runs_anywhere_without_an_activated_environment(here, plain_install, how, demo):
+    programs, bare = plain_install, os.environ | {"PATH": os.defpath, "PYTHONDONTWRITEBYTECODE": ""}
+    if how != "checkout":
+        reinstall(programs, here, how)
     run([programs / "iodpipe", "init", "my work"], env=bare)
     assert Path("my work/slurm/config.yaml").read_text() == (ROOT / "slurm/config.yaml").read_text()
     if not demo:
-        Path("my work/config.yaml").write_text(yaml.safe_dump(SMALL | {"name": "demo"}))
-    done = run(
-        [programs / "python", "-m", "snakemake", "--cores", "all", "--printshellcmds"], "my work", env=bare
-    )
-    assert f"{programs}/python -m iodpipe" in done.stderr
+        Path("my work/config.yaml").write_text(yaml.safe_dump(SMALL | {"name": "demo", "steps": "3+3"}))
+    done = run([programs / "snakemake", "--cores", "all", "--printshellcmds"], "my work", env=bare)
+    assert re.search(rf"{re.escape(str(programs))}/python[\d.]* -m iodpipe", done.stderr)
     assert str(ROOT) not in run([programs / "python", "-c", "import iodpipe; print(iodpipe.WORKFLOW)"]).stdout
     assert "Class by class" in Path("my work/results/demo/report.html").read_text()
     if demo:

@@ -4,7 +4,6 @@ import math
 import os
 from collections import Counter
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -14,7 +13,6 @@ from iodpipe.errors import UserError
 from iodpipe.files import MIB, read_text
 
 MAX_BYTES = 4096 * MIB
-T = TypeVar("T")
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -92,7 +90,7 @@ def read_results(path: Path, truth: Listing) -> list[tuple[str, str, float, floa
     ]
 
 
-def _decode(path: Path, shape: type[T], kind: str) -> T:
+def _decode[T](path: Path, shape: type[T], kind: str) -> T:
     try:
         return msgspec.json.decode(read_text(path, MAX_BYTES), type=shape, strict=False)
     except msgspec.DecodeError as error:
