@@ -14,11 +14,9 @@ from torch import Tensor
 from iodpipe import hardware, ranks
 from iodpipe.config.methods import USUAL_OUTPUT
 from iodpipe.config.recipes import Backbone, Recipe
-from iodpipe.detectors import fusion, mmcv_ops, precision
+from iodpipe.detectors import fusion, mmdet_compat, precision  # noqa: F401
 from iodpipe.detectors.pyramids import inside
 from iodpipe.errors import UserError
-
-mmcv_ops.install()
 
 
 class Targets(NamedTuple):

@@ -13,7 +13,7 @@ def by_point(maps: list[Tensor]) -> Tensor:
 
 def best_of(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The values and indices of each row's `count` highest scores, or of all if it has fewer."""
-    return scores.topk(scores[:, :count].shape[1])
+    return scores.topk(torch.sym_min(count, scores.shape[1]))
 
 
 def best_per_level(scores: Tensor, per_level: list[int], count: int) -> Tensor:

@@ -1,11 +1,8 @@
 """A stock mmdet config and checkpoint, in our terms."""
 
 from dataclasses import dataclass
-from importlib.resources import files
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from mmengine import Config, ConfigDict
 from torch import Tensor
@@ -66,18 +63,12 @@ def _read_config(file: Path) -> Config:
     if not file.is_file():
         raise UserError(f"{file} doesn't exist (looked from {Path.cwd()}).")
     try:
-        # For a base such as mmdet::gfl/…, mmengine would ask pkg_resources, which setuptools has dropped.
-        with patch.multiple("mmengine.config.config", is_installed=find_spec, get_installed_path=_folder_of):
-            return Config.fromfile(file, import_custom_modules=False, lazy_import=False)
+        return Config.fromfile(file, import_custom_modules=False, lazy_import=False)
     except Exception as error:
         raise UserError(
             f"mmengine can't read {file}: {type(error).__name__}: {error}. "
             "The copy that mmdet leaves in its work_dir stands alone, and works."
         ) from None
-
-
-def _folder_of(package: str) -> str:
-    return str(files(package))
 
 
 def _innermost(loader: dict[str, Any]) -> dict[str, Any]:

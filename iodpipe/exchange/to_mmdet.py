@@ -1,11 +1,16 @@
 """A config and a checkpoint that stock mmdet runs without iodpipe."""
 
+import shutil
 from pathlib import Path
 from pprint import pformat
 
 import torch
 
-from iodpipe.detectors import folder
+from iodpipe.detectors import folder, mmdet_compat
+
+MODULE = "mmdet_extras"
+"""The export's one module, which its config imports from its own folder."""
+_OWN_FOLDER = 'import sys\n\nsys.path.append(r"""{{ fileDirname }}""")\n'
 
 
 def write_mmdet(model: Path, out: Path) -> None:
@@ -31,6 +36,7 @@ def write_mmdet(model: Path, out: Path) -> None:
         "test_mode": True,
     }
     config = {
+        "custom_imports": {"imports": [MODULE]},
         "default_scope": "mmdet",
         "model": detector.mmdet_config(len(card.classes)),
         "test_dataloader": {
@@ -44,6 +50,7 @@ def write_mmdet(model: Path, out: Path) -> None:
         f"{key} = {pformat(value, width=100, sort_dicts=False)}\n" for key, value in config.items()
     )
     # mmengine fills in anything in double braces before it runs a config, inside strings too.
-    (out / "config.py").write_text(text.replace("{{", r"\x7b\x7b"), encoding="utf-8")
+    (out / "config.py").write_text(_OWN_FOLDER + text.replace("{{", r"\x7b\x7b"), encoding="utf-8")
+    shutil.copyfile(mmdet_compat.__file__, out / f"{MODULE}.py")
     weights = detector.model.state_dict()  # With the layers' versions, or mmdet would rename some keys.
     torch.save({"state_dict": weights, "meta": {"dataset_meta": metainfo}}, out / "checkpoint.pth")

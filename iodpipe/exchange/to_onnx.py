@@ -1,10 +1,10 @@
 """One ONNX graph from an image's pixels to its detections, NMS included."""
 
 import json
+import logging
 import warnings
 from pathlib import Path
 
-import onnx
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -25,8 +25,8 @@ class _WholeDetector(torch.nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """uint8 RGB [H, W, 3] → boxes [n, 4] in its pixels, scores [n] and classes [n], best first."""
-        height, width = image.shape[:2]  # While tracing, these are tensors.
-        size = torch.stack([width, height])  # type: ignore[list-item]
+        height, width = image.shape[:2]
+        size = torch.stack([torch.full((), side) for side in (width, height)])
         right, below = ((side + STRIDE - 1) // STRIDE * STRIDE - side for side in (width, height))
         pixels = F.pad(image.float(), (0, 0, 0, right, 0, below))
         boxes, scores, classes = (column[0] for column in self.detector.detect(pixels[None], size[None]))
@@ -43,23 +43,19 @@ def write_onnx(model: Path, out: Path) -> None:
     card, detector = folder.load(model)
     if not detector.traceable:
         raise UserError(f"{model} is a {card.detector}, which has no ONNX export. Use --to mmdet.")
-    outputs = ["boxes", "scores", "classes"]
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(
+    recipe, sides = card.recipe, {0: "height", 1: "width"}
+    # torch's and torchvision's notices about each other are of no use to our user.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
             _WholeDetector(detector).eval(),
-            (torch.zeros(250, 300, 3, dtype=torch.uint8),),
-            out,
+            (torch.zeros(750, 900, 3, dtype=torch.uint8),),
             input_names=["image"],
-            output_names=outputs,
-            dynamic_axes={"image": {0: "height", 1: "width"}} | {name: {0: "found"} for name in outputs},
-            opset_version=17,
-            dynamo=False,
+            output_names=["boxes", "scores", "classes"],
+            dynamic_shapes=(sides,),
+            verbose=False,
         )
-    graph, recipe = onnx.load(out), card.recipe
-    facts = {
-        "classes": card.classes,
-        "long_side": recipe.image_size,
-        "short_side": recipe.size_limits[1],
-    }
-    onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
-    onnx.save(graph, out)
+    assert program
+    facts = {"classes": card.classes, "long_side": recipe.image_size, "short_side": recipe.size_limits[1]}
+    program.model.metadata_props.update({name: json.dumps(value) for name, value in facts.items()})
+    program.save(out)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iodpipe.data.tables import CORNERS
-from iodpipe.detectors import mmcv_ops
+from iodpipe.detectors import mmdet_compat  # noqa: F401
 from iodpipe.evaluation import voc
 
 
@@ -33,7 +33,6 @@ def test_by_hand():
 
 @given(st.integers(0, 10_000))
 def test_equals_mmdets_evaluation(seed):
-    mmcv_ops.install()
     from mmdet.evaluation.functional.mean_ap import average_precision, tpfp_default
 
     rng = np.random.default_rng(seed)

@@ -48,6 +48,16 @@ def assert_ours(boxes, scores, classes):
     assert abs(own[:, None] - theirs).max(axis=2).min(axis=1).max() < 0.1
 
 
+def found_in_mmdet(python, check):
+    """By the tutorial's code, in a process that can't import iodpipe."""
+    without = "import json, sys; sys.modules['iodpipe'] = None\n"
+    dump = (
+        "json.dump([found[key].tolist() for key in ('bboxes', 'scores', 'labels')], open('found.json', 'w'))"
+    )
+    run([python, "-I", "-c", without + IN_MMDET + check + dump])
+    return json.loads(Path("found.json").read_text())
+
+
 @pytest.fixture(autouse=True)
 def photos(here, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -58,9 +68,8 @@ def photos(here, monkeypatch):
 def test_mmdets_own_api_gives_our_detections(name):
     call("export", model_of(name), "--out=exported")
     assert "iodpipe" not in Path("exported/config.py").read_text()
-    exec(IN_MMDET, scope := {})
-    assert list(scope["model"].cfg.test_dataloader.dataset.metainfo.classes) == NAMES
-    assert_ours(scope["found"].bboxes, scope["found"].scores, scope["found"].labels)
+    check = f"assert list(model.cfg.test_dataloader.dataset.metainfo.classes) == {NAMES};"
+    assert_ours(*found_in_mmdet(sys.executable, check))
 
 
 @pytest.mark.slow
@@ -68,14 +77,9 @@ def test_mmdets_own_api_gives_our_detections(name):
 @pytest.mark.parametrize("name", ["gfl", "faster_rcnn", "deformable_detr"])
 def test_with_compiled_mmcv_and_no_iodpipe(name):
     call("export", model_of(name), "--out=exported")
-    dump = (
-        "import json, mmcv._ext;"
-        "json.dump([found[key].tolist() for key in ('bboxes', 'scores', 'labels')],"
-        " open('found.json', 'w'))"
-    )
     assert os.environ["IODPIPE_STOCK_PYTHON"] != sys.executable
-    run([os.environ["IODPIPE_STOCK_PYTHON"], "-I", "-c", IN_MMDET + dump])
-    assert_ours(*json.loads(Path("found.json").read_text()))
+    check = "import mmcv._ext; assert mmcv._ext.__file__;"
+    assert_ours(*found_in_mmdet(os.environ["IODPIPE_STOCK_PYTHON"], check))
 
 
 def test_onnxruntime_gives_our_detections_at_any_size():

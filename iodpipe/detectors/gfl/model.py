@@ -77,7 +77,8 @@ class GFL(Detector):
             logits, pairs = best_of(by_point([class_map]).flatten(1), BEST_PER_LEVEL)
             classes, width = class_map.shape[1], class_map.shape[3]
             cells = pairs // classes
-            points = stride * torch.stack([cells % width, cells // width], dim=-1).float()
+            rows = cells // width
+            points = stride * torch.stack([cells - rows * width, rows], dim=-1).float()
             side_logits = by_point([side_map]).gather(1, cells[..., None].expand(-1, -1, 4 * BINS))
             boxes = decode(side_logits.reshape(*cells.shape, 4, BINS), points, points.new_full((), stride))
             found.append((boxes, logits.sigmoid(), pairs % classes))
