@@ -1,0 +1,86 @@
+"""A working folder from `iodpipe init`, with the experiment gfl.yaml finished by version 0.1.0.
+
+That ran on Python 3.12, torch 2.11, NumPy 2.4 and OpenCV 4. The images are generated scenes.
+"""
+
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.config.settings import read_config
+from iodpipe.data import tables
+from iodpipe.digests import file_hash
+from iodpipe.inference.detect import detect
+from iodpipe.plan.project import Project
+from tests.programs import snakemake
+from tests.samples import make_scenes
+from tests.stages import run_plan
+
+
+@pytest.fixture(autouse=True)
+def config(here):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(here, filter="data")
+    return read_config(Path("gfl.yaml")) | {"name": "gfl"}
+
+
+def stored_weights():
+    return {file: file_hash(file) for file in Path("results/_store").rglob("*.safetensors")}
+
+
+def ap50():
+    return pl.read_parquet("results/gfl/metrics.parquet").filter(metric="AP50")
+
+
+def test_its_own_snakefile_gives_the_same_results_and_trains_nothing(here):
+    weights, scores = stored_weights(), ap50()
+    assert "iterations" not in snakemake(here, None, "--configfile", "gfl.yaml")
+    assert stored_weights() == weights
+    assert ap50().equals(scores)
+    assert "Class by class" in Path("results/gfl/report.html").read_text()
+
+
+@pytest.mark.parametrize("data", ["touched", "gone"])
+def test_no_model_is_planned_again(config, data):
+    for file in Path("data").rglob("*.*"):
+        file.touch() if data == "touched" else file.unlink()
+    project = Project(config, Path("gfl.yaml"))
+    assert not project.obstacles
+    assert not [job.stage for job in project.pending() if job.out.name == "model"]
+
+
+def test_every_table_opens_whole():
+    files = list(Path("results").rglob("*.parquet"))
+    assert len(files) > 50
+    for file in files:
+        assert tables.read(file, {}).rows.equals(pl.read_parquet(file))
+
+
+@pytest.mark.parametrize("method", ["psedet", "best"])
+def test_a_model_predicts_the_boxes_that_it_stored(method):
+    step = Path("results/gfl", method, "seed0/step1")
+    stored = pl.read_parquet(step / "detections.parquet").filter(pl.col("score") > 0.3)
+    found = detect(step / "model", stored["image"].unique().to_list(), USUAL_OUTPUT).rows
+    pairs = stored.with_row_index().join(found, on=["image", "class_name"], suffix="_now")
+    shift = pl.max_horizontal((pl.col(name) - pl.col(f"{name}_now")).abs() for name in tables.CORNERS)
+    same = pairs.filter(shift < 1, (pl.col("score") - pl.col("score_now")).abs() < 0.03)
+    # Another CPU rounds otherwise, and NMS may then keep a box's neighbour.
+    assert np.unique(same["index"]).size > 0.8 * stored.height > 5
+
+
+def test_it_takes_a_further_step_without_its_data(config, here):
+    weights = stored_weights()
+    shutil.rmtree("data")
+    batch = {"train": str(make_scenes(here / "later", 8, seed=5)), "classes": ["star"]}
+    ran = run_plan(config | {"steps": [*config["steps"], batch]})
+    assert {job.title for job in ran if job.out.name == "model"} == {
+        f"{method} seed 0 step 2" for method in ("psedet", "best")
+    }
+    assert stored_weights().items() > weights.items()
+    found = pl.read_parquet("results/gfl/best/seed0/step2/detections.parquet")
+    assert set(found["class_name"]) == {"arch", "ball", "cross", "kite", "star"}
