@@ -3,12 +3,14 @@
 python -m benchmarks.accuracy experiments/chess-6-6.yaml ... [--jobs 8] [--set '{seeds: [0, 1]}']
 
 It fills the same store and results folders, and prints each experiment's table as soon as it is whole.
+A job that fails stops only the jobs that need it.
 """
 
 import argparse
 import gc
 import sys
 import time
+import traceback
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -44,23 +46,30 @@ def main(files: list[Path], jobs: int, overrides: dict[str, object]) -> None:
         {key: {need.digest for need in job.needs} & pending.keys() for key, job in pending.items()}
     )
     order.prepare()
-    ready: set[str] = set()
+    ready = set(order.get_ready())
     running: dict[Future[None], str] = {}
     with ProcessPoolExecutor(jobs, PROCESSES) as pool:
-        while projects:
-            ready.update(order.get_ready())
+        while True:
             in_order = [key for key in pending if key in ready]  # The first file first.
             for key in in_order[: jobs - len(running)]:
                 ready.remove(key)
                 running[pool.submit(run, *pending[key].command)] = key
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                future.result()
-                order.done(running.pop(future))
+                key = running.pop(future)
+                if error := future.exception():
+                    traceback.print_exception(error)
+                else:
+                    order.done(key)
             for project in [project for project in projects if not project.pending()]:
                 projects.remove(project)
                 publish(project.manifest, project.folder)
                 run("show", str(project.folder))
                 print(f"After {time.monotonic() - started:.0f} s", flush=True)
+            ready.update(order.get_ready())
+            if not (running or ready):
+                break
+    if projects:
+        raise SystemExit(f"Unfinished: {', '.join(project.config.name for project in projects)}")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def measure(work: str, recipe: str, source: Path, folder: Path, turns: int) -> N
     timings = fachd.with_caching(case, timings) if module is fachd else timings
     for side, (seconds, peak) in timings.items():
         ms, speed = 1000 * seconds / (images if module is views else 1), timings["stock"].seconds / seconds
-        print(f"{work:<17}{recipe:<7}{side:<17}{ms:>9.1f} ms {speed:>6.2f}x {peak:>6.1f} GiB", flush=True)
+        print(f"{work:<17}{recipe:<7}{side:<19}{ms:>9.1f} ms {speed:>6.2f}x {peak:>6.1f} GiB", flush=True)
 
 
 def main() -> None:

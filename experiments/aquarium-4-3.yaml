@@ -5,5 +5,5 @@ data:
   train: aquarium/train/images
   val: aquarium/valid/images
 steps: 4+3
-methods: [finetune, psedet, best, joint]
+methods: [finetune, separate, psedet, best, joint]
 train: {image_size: 384, epochs: 20, drop_after: [16]}

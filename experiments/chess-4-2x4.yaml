@@ -11,5 +11,5 @@ steps:
   - [white-knight, white-pawn]
   - [white-queen, white-rook]
 images: all
-methods: [finetune, psedet, best, joint]
+methods: [finetune, separate, psedet, best, joint]
 train: {image_size: 384, epochs: 20, drop_after: [16]}

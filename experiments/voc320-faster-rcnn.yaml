@@ -8,6 +8,6 @@ classes: alphabetical
 steps: 10+10
 images: with_new_classes
 detector: faster_rcnn
-methods: [finetune, psedet, fachd, best, joint]
+methods: [finetune, separate, psedet, fachd, best, joint]
 train: {image_size: 320, epochs: 12, drop_after: [9]}
 metric: AP50

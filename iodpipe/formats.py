@@ -7,7 +7,7 @@ from typing import Any
 from iodpipe import __version__
 from iodpipe.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 
 
 def provenance() -> dict[str, Any]:

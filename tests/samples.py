@@ -51,6 +51,16 @@ def make_scenes(folder, count, seed=0):
     return folder / "annotations.json"
 
 
+def make_batch(folder, classes, seed, count=24):
+    """Labelled for `classes` alone. Every batch has the same file names, and declares every class."""
+
+    def hide_others(content):
+        boxes = content["annotations"]
+        content["annotations"] = [box for box in boxes if scenes.CLASSES[box["category_id"]] in classes]
+
+    edit_json(make_scenes(folder, count, seed), hide_others)
+
+
 def edit_json(path, edit):
     content = json.loads(path.read_text())
     edit(content)

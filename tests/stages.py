@@ -8,6 +8,7 @@ from iodpipe.cli.app import app
 from iodpipe.cli.parameters import SHARED
 from iodpipe.config.detectors import DETECTORS
 from iodpipe.config.methods import PRESETS, Method
+from iodpipe.plan.job import TRAININGS
 from iodpipe.plan.project import Project
 from iodpipe.progress import log
 from iodpipe.report.view import publish
@@ -35,7 +36,7 @@ def run_plan(config, processes=1):
     project = Project(config, Path("my.yaml"))
     pending = project.pending()
     for job in pending:
-        several = processes > 1 and job.stage == "train" and not job.title.startswith("base")
+        several = processes > 1 and job.stage in TRAININGS and not job.title.startswith("base")
         call(*[f"--gpus={processes}"] * several, *job.command)
     publish(project.manifest, project.folder)
     return pending

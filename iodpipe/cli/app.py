@@ -77,10 +77,12 @@ _FOR_PEOPLE = [
 ]
 _STAGES = [
     *(data.scenes, data.download, data.ingest, steps.hold_out, steps.split, steps.sample, steps.merge),
-    *(models.fetch_weights, models.adopt, models.train, models.blend, models.refit, inference.label),
+    *(models.fetch_weights, models.adopt, models.train, inference.label),
+    *(steps.negatives, steps.unlabelled, models.class_statistics, models.train_branch, models.join),
     *(labels.pool, labels.fit_thresholds, labels.union),
     *(models.train_intermediate, fachd.teacher_targets, fachd.prototypes, fachd.drift, fachd.replay),
-    *(inference.gather, results.agree, results.score_labels, results.publish, results.report, results.guard),
+    *(inference.gather, results.agree, results.interference, results.score_labels),
+    *(results.publish, results.report, results.guard),
 ]
 for _command in _FOR_PEOPLE + _STAGES:
     app.command()(_as_job(cast(Callable[..., None], _command)))

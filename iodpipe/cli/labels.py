@@ -74,6 +74,13 @@ def union(
     labelled: Annotated[
         Path | None, Option(help="Pairs of image and class that need no pseudo-label.")
     ] = None,
+    frozen: Annotated[
+        bool, Option("--frozen", help="The labels are for a branch: no class is at risk.")
+    ] = False,
+    only_sure: Annotated[
+        int | None,
+        Option(metavar="STEP", help="Of this step's model, keep only boxes that score 0.6 or more."),
+    ] = None,
 ) -> None:
     """Write a student's labels.parquet, and candidates.parquet with what was decided."""
     from iodpipe.config.methods import Calibration
@@ -83,5 +90,6 @@ def union(
     if hard + soft + bool(curve := given(alpha=alpha, delta=delta)) > 1:
         raise UserError("Give only one of --hard, --soft and the curve's --alpha and --delta.")
     calibration: Quality = None if hard else "score" if soft else Calibration.parse(curve, "union")
+    rules = Rules(thresholds, calibration, max_overlap, labelled, frozen, only_sure)
     with new_folder(out) as draft:
-        write_labels(draft, annotations, candidates, Rules(thresholds, calibration, max_overlap, labelled))
+        write_labels(draft, annotations, candidates, rules)

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 Labels = Annotated[Path, Argument(help="The labels to train on, from `split` or `union`.")]
 Imagenet = Annotated[Path | None, Option(help="The recipe's ImageNet weights, already fetched.")]
+Negatives = Annotated[
+    list[Path] | None, Option(help="Images to train on as background, if they have no box.")
+]
 Detector = Annotated[str, Option(help="gfl, faster_rcnn or deformable_detr.")]
 Recipe = Annotated[str, Option(help="small or paper.")]
 Overrides = Annotated[str, Option("--set", help="Overrides of the recipe: '{epochs: 4}'.")]
@@ -68,6 +71,7 @@ def train(
         list[Path] | None, Option(help="Their cached targets; else they run live.")
     ] = None,
     alpha: Annotated[float | None, Option(help="The weight of the distillation loss.")] = None,
+    negatives: Negatives = None,
     detector: Detector = "gfl",
     recipe: Recipe = "small",
     overrides: Overrides = "{}",
@@ -88,7 +92,7 @@ def train(
         from iodpipe.training.train import Start, Teaching, train
 
         teaching = Teaching(intermediate, alpha, teacher_targets) if intermediate else None
-        train(labels, draft, settings, seed, Start(previous, imagenet), teaching, execution)
+        train(labels, draft, settings, seed, Start(previous, imagenet), teaching, execution, negatives or [])
 
 
 def train_intermediate(
@@ -96,6 +100,7 @@ def train_intermediate(
     out: OutFolder,
     previous: Annotated[Path | None, Option(help="Start from this model, less its classes.")] = None,
     imagenet: Imagenet = None,
+    negatives: Negatives = None,
     detector: Detector = "faster_rcnn",
     recipe: Recipe = "small",
     overrides: Overrides = "{}",
@@ -105,43 +110,59 @@ def train_intermediate(
     checkpoint_minutes: Minutes = None,
     tensorboard: Board = None,
 ) -> None:
-    """Train FaCHD's second teacher, which knows one step's classes alone."""
+    """Train a model of one step's classes alone, such as FaCHD's second teacher."""
     settings = _training(detector, recipe, overrides, assigner)
     with _resumable(out, images_per_pass, checkpoint_minutes, tensorboard) as (draft, execution):
         from iodpipe.training.train import Start, train
 
-        train(labels, draft, settings, seed, Start(previous, imagenet, keep_classes=False), None, execution)
+        start = Start(previous, imagenet, keep_classes=False)
+        train(labels, draft, settings, seed, start, None, execution, negatives or [])
 
 
-def blend(
-    previous: Annotated[Path, Argument(help="The model that the student started from.")],
-    student: Annotated[Path, Argument(help="A model from `train --previous`.")],
-    labels: Annotated[Path, Argument(help="The table that the student trained on.")],
-    share: Annotated[
-        float, Option(min=0, max=1, help="The previous model's, if all its classes are scarce.")
-    ],
+def train_branch(
+    labels: Labels,
+    previous: Annotated[Path, Option(help="The model whose backbone it shares.")],
     out: OutFolder,
+    negatives: Negatives = None,
+    shared_stages: Annotated[int, Option(min=1, max=4, help="The backbone's stages that stay frozen.")] = 3,
+    overrides: Annotated[str, Option("--set", help="Overrides of GFL's recipe `small`.")] = "{}",
+    seed: Seed = 0,
+    images_per_pass: ImagesPerPass = None,
+    checkpoint_minutes: Minutes = None,
+    tensorboard: Board = None,
 ) -> None:
-    """Move a student's weights part of the way back to the previous model's."""
-    with new_folder(out) as draft:
-        from iodpipe.data import tables
-        from iodpipe.training.blend import blend
+    """Train a small GFL on a model's backbone, for the classes that have real boxes, for `join`."""
+    settings = _training("gfl", "small", overrides, None)
+    with _resumable(out, images_per_pass, checkpoint_minutes, tensorboard) as (draft, execution):
+        from iodpipe.training.train import Start, train
 
-        blend(previous, student, tables.read(labels, tables.LABELS).rows, share, draft)
+        start = Start(previous, keep_classes=False, shared_stages=shared_stages)
+        train(labels, draft, settings, seed, start, None, execution, negatives or [])
 
 
-def refit(
-    model: Model,
-    labels: Annotated[Path, Argument(help="The table that the model trained on.")],
+def join(
+    previous: Model,
+    added: Annotated[Path, Argument(help="A model from `train-branch` or `train-intermediate`.")],
     out: OutFolder,
-    previous: Annotated[Path | None, Option(help="The previous step's model, from `refit`.")] = None,
+    labels: Annotated[
+        Path | None, Option(help="Those that it trained on, to fit a gate and an arbiter.")
+    ] = None,
 ) -> None:
-    """Store points of a step's images with a GFL, and fit a student's class layer to all steps' points."""
+    """Add a detector to a model as a branch. The model's own weights stay as they are."""
     with new_folder(out) as draft:
+        from iodpipe.branches.joining import join
         from iodpipe.data import tables
-        from iodpipe.refit.fitting import refit
 
-        refit(model, tables.read(labels, tables.LABELS).rows, previous, draft)
+        join(previous, added, tables.read(labels, tables.LABELS).rows if labels else None, draft)
+
+
+def class_statistics(model: Model, labels: Labels, out: OutFolder) -> None:
+    """Store what each class looks like with a model, so that later branches can tell theirs from it."""
+    with new_folder(out) as draft:
+        from iodpipe.branches.joining import add_statistics
+        from iodpipe.data import tables
+
+        add_statistics(model, tables.read(labels, tables.LABELS).rows, draft)
 
 
 @contextmanager

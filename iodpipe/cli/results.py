@@ -14,6 +14,7 @@ def evaluate(
     truth: Annotated[list[Path], Option(help=f"{SOURCE_HELP} Or a folder from `ingest`. May be repeated.")],
     detections: Annotated[Path, Option(help="A Parquet table of boxes, or COCO results as .json.")],
     out: Annotated[Path | None, Option(help="Write each class's scores to this Parquet file.")] = None,
+    complete: Annotated[bool, Option("--complete", help="Score every class on every --truth.")] = False,
     as_json: Json = False,
 ) -> None:
     """Score detections with COCO's and VOC's metrics, from 0 to 100."""
@@ -23,7 +24,7 @@ def evaluate(
 
     if out:
         require_replaceable(out, *truth, detections)
-    scores = score_files(truth, detections)
+    scores = score_files(truth, detections, complete=complete)
     means = {metric: scores.filter(metric=metric)["value"].mean() for metric in METRICS}
     if out:
         tables.write(out, scores)
@@ -46,6 +47,25 @@ def agree(
 
     require_replaceable(out, teacher, student)
     tables.write(out, agreement(*(tables.read(file, tables.BOXES) for file in (teacher, student))))
+
+
+def interference(
+    before: Annotated[Path, Argument(help="The previous model's detections.")],
+    after: Annotated[Path, Argument(help="The new model's, on the same images.")],
+    truth: Annotated[list[Path], Option(help="Their annotations. May be repeated.")],
+    out: OutFile,
+) -> None:
+    """Count new classes' boxes on old images, and old classes' boxes on new objects."""
+    from iodpipe.data import tables
+    from iodpipe.evaluation.interference import interference
+    from iodpipe.evaluation.truth import combined, read_truth, with_its_images
+
+    require_replaceable(out, before, after, *truth)
+    data, found = combined([read_truth(source)[0] for source in truth]), []
+    for file in (before, after):
+        table = tables.read(file, tables.BOXES)
+        found.append(tables.Table(with_its_images(table.rows, data, file), table.classes))
+    tables.write(out, interference(data, *found))
 
 
 def score_labels(

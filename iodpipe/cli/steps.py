@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import OutFolder
+from iodpipe.cli.parameters import OutFile, OutFolder, require_replaceable
 from iodpipe.files import new_folder
 from iodpipe.progress import log
 
@@ -60,6 +60,31 @@ def split(
         chosen, labels = split_step(Dataset.load(data), classes, step, images, share)
         StepData(Table(chosen, labelled), Table(labels, classes)).save(draft)
     log.info(f"{chosen.height} images, {labels.height} boxes of {len(classes)} classes")
+
+
+def negatives(data: Ingested, out: OutFile) -> None:
+    """List the images that have no box at all, for a training's --negatives."""
+    from iodpipe.data import tables
+    from iodpipe.data.dataset import Dataset
+
+    require_replaceable(out)
+    tables.write(out, empty := Dataset.load(data).negatives)
+    log.info(f"{empty.height} images with no object")
+
+
+def unlabelled(folder: Annotated[Path, Argument(help="A folder of images.")], out: OutFolder) -> None:
+    """Write a step's folder, for `merge`, of images that have no label."""
+    import polars as pl
+
+    from iodpipe.data.dataset import Dataset
+    from iodpipe.data.readers import images_alone
+    from iodpipe.data.steps import StepData
+    from iodpipe.data.tables import LABELS, Table
+
+    with new_folder(out) as draft:
+        images = Dataset.from_listing(images_alone(folder), check_images=True).images
+        StepData(Table(images, []), Table(pl.DataFrame(schema=LABELS), [])).save(draft)
+    log.info(f"{images.height} images")
 
 
 def sample(

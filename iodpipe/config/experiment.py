@@ -17,12 +17,12 @@ from pydantic import (
 
 from iodpipe.config import scenario
 from iodpipe.config.detectors import DETECTORS
-from iodpipe.config.methods import PRESETS, Method, over_preset, swept
+from iodpipe.config.methods import PRESETS, Method, swept
 from iodpipe.config.metrics import Metric
 from iodpipe.config.recipes import SCHEDULE_KEYS, Recipe
 from iodpipe.config.settings import FolderName
 from iodpipe.config.sources import Batch, Data, Source, Start, UserPath
-from iodpipe.config.training import Training, base_recipe, kind_of
+from iodpipe.config.training import Training, base_recipe
 
 
 def _an_address(given: str) -> str:
@@ -46,6 +46,7 @@ class Experiment(Training):
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field([0], min_length=1)
     metric: Metric = "AP"
     score_labels: bool = False
+    complete_val: bool = False
     max_ap_loss: Annotated[float, Field(ge=0, le=100)] | None = None
 
     # How the work is done, which changes no digest.
@@ -73,7 +74,7 @@ class Experiment(Training):
         listed = given if isinstance(given, list) else [given]
         if info.field_name == "seeds":
             return listed
-        return [over_preset(one, kind_of(info).best) for entry in listed for one in swept(entry)]
+        return [one for entry in listed for one in swept(entry)]
 
     @model_validator(mode="before")
     @classmethod
@@ -101,8 +102,6 @@ class Experiment(Training):
     @model_validator(mode="after")
     def _methods_fit_detector(self) -> Self:
         for method in self.methods:
-            if method.refit and not DETECTORS[self.detector].refits:
-                raise ValueError(f"methods: {method.name} has `refit`, which {self.detector} can't do.")
             if method.needs_two_stages and not DETECTORS[self.detector].two_stage:
                 others = ", ".join(name for name, kind in DETECTORS.items() if kind.two_stage)
                 presets = ", ".join(
@@ -134,6 +133,8 @@ class Experiment(Training):
         if self.batches:
             if self.data:
                 raise ValueError("`data` has no effect when each step has its own. Remove it.")
+            if self.batches[0].unlabelled and not self.start:
+                raise ValueError("`unlabelled` has no effect in step 0, where no model could label it.")
             if self.images == "disjoint":
                 raise ValueError("`images: disjoint` shares out one data set, but each step has its own.")
             if self.start and any(method.joint for method in self.methods):

@@ -2,7 +2,7 @@
 
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -17,6 +17,8 @@ from pydantic import (
 
 from iodpipe.config.settings import FolderName, Fraction, Settings
 from iodpipe.errors import suggestion
+
+_NO_LONGER_NEEDED = "`best` now leaves the old model as it is, and adds a branch"
 
 
 class Views(Settings):
@@ -70,8 +72,9 @@ Layer = Literal["fc", "roi"]
 
 
 class Replay(Settings):
+    removed: ClassVar = {"regions": _NO_LONGER_NEEDED}
+
     layer: Layer = "roi"
-    regions: Annotated[int, Field(ge=0, le=2000)] = 0
     local: NonNegativeInt = 9
     similarity: Fraction = 0.6
     compensate: bool = True
@@ -82,7 +85,18 @@ class Replay(Settings):
     background_weight: NonNegativeFloat = 4.0
 
 
+class Branch(Settings):
+    """A light GFL on the backbone's frozen first stages, which learns a step's classes."""
+
+    shared_stages: Annotated[int, Field(ge=1, le=4)] = 3
+    channels: Annotated[int, Field(ge=64, multiple_of=32)] = 96
+    stacked_convs: PositiveInt = 2
+    lr: PositiveFloat = 2e-3
+
+
 class Method(Settings):
+    removed: ClassVar = dict.fromkeys(["blend", "refit"], _NO_LONGER_NEEDED)
+
     name: FolderName
     preset: str
     joint: bool = False
@@ -91,8 +105,8 @@ class Method(Settings):
     temporal: bool = True
     selector: Selector = Selector()
     calibration: Quality = Calibration()
-    blend: Annotated[float, Field(ge=0, lt=1)] = 0
-    refit: bool = False
+    branch: Branch | None = None
+    separate: bool = False
     distillation: Distillation | None = None
     replay: Replay | None = None
     old_images: NonNegativeInt | Literal["all"] = 0
@@ -122,18 +136,21 @@ class Method(Settings):
 
     @model_validator(mode="after")
     def _no_idle_settings(self) -> Self:
-        if self.joint and (
-            self.pseudo_labels or self.distillation or self.replay or self.blend or self.refit
-        ):
+        two_teachers = self.distillation or self.replay
+        if self.joint and (self.pseudo_labels or two_teachers or self.branch or self.separate):
             raise ValueError("a joint model trains once, on all real boxes, with no earlier model's help.")
+        if self.separate and (self.pseudo_labels or two_teachers or self.branch):
+            raise ValueError("a separate model learns the step's new boxes, with no earlier model's help.")
+        if self.branch and self.needs_two_stages:
+            raise ValueError("`distillation`, `replay` and the mixture can't teach a branch. Use `fachd`.")
         for key in ("views", "temporal", "selector", "calibration", "old_images"):
             if not self.pseudo_labels and getattr(self, key) != Method.model_fields[key].default:
                 raise ValueError(f"`{key}` has no effect on a method with no pseudo-labels.")
         return self
 
 
-def over_preset(given: Any, best: dict[str, Any] | None = None) -> Any:
-    """A preset's name, or its overrides, as all the settings that they make. `best` is a detector's own."""
+def over_preset(given: Any) -> Any:
+    """A preset's name, or its overrides, as all the settings that they make."""
     if isinstance(given, str):
         given = {"name": given}
     if not isinstance(given, dict):
@@ -144,9 +161,9 @@ def over_preset(given: Any, best: dict[str, Any] | None = None) -> Any:
             f"{name!r} is not a preset. {suggestion(str(name), PRESETS)} "
             "A method of your own is written {name: mine, preset: psedet, ...}."
         )
-    preset = best if best and name == "best" else PRESETS[name]
+    preset = PRESETS[name]
     merged = {"preset": name, **preset, **given}
-    for group in ("views", "distillation", "replay"):
+    for group in ("views", "branch", "distillation", "replay"):
         if isinstance(given.get(group), dict):
             merged[group] = preset.get(group, {}) | given[group]
     if isinstance(own := given.get("selector"), dict):
@@ -190,12 +207,14 @@ _MIXTURE = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "finetune": {"pseudo_labels": False},
+    "separate": {"separate": True, "pseudo_labels": False},
     "joint": {"joint": True, "pseudo_labels": False},
     "best": {
         "views": {"scales": (1.0,), "nms_iou": 0.5, "max_boxes": 100, "average": True},
         "selector": {"fixed": 0.35, "max_overlap": 0.5},
         "calibration": "score",
-        "blend": 0.3,
+        "temporal": False,  # A frozen model labels its classes as well as when it learned them.
+        "branch": {},
     },
     # The ladder of PseDet's Table 3.
     "pseudo": {**_HARD_LABELS, **_KEEP_ALL, "views": USUAL_OUTPUT.model_dump()},

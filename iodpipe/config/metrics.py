@@ -4,3 +4,5 @@ from typing import Literal, get_args
 
 Metric = Literal["AP", "AP50", "AP75", "APs", "APm", "APl", "VOC07_AP50", "VOC12_AP50"]
 METRICS: tuple[str, ...] = get_args(Metric)
+COUNTS = ("FalseNew", "OldOnNew", "OldOnNew_before")
+"""Boxes for each image or object. Over several classes they add up, where the others are averaged."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -16,12 +16,16 @@ FolderName = Annotated[str, Field(pattern=r"^[^\W_][\w.+-]*$", max_length=100)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    removed: ClassVar[dict[str, str]] = {}
+    """Keys of earlier releases, and why each is gone."""
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
             for key, value in given.items():
+                if key in cls.removed:
+                    raise ValueError(f"`{key}` is gone: {cls.removed[key]}. Remove the key.")
                 if key not in cls.model_fields:
                     raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
                 if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:

@@ -91,6 +91,8 @@ class Batch(Data):
     """Which of its new classes to learn, if not all."""
     complete: bool = False
     """Whether every object of every old class has a box too, as after a review."""
+    unlabelled: UserPath | None = None
+    """A folder of more images for the old models to label."""
 
 
 class Start(_Splits):

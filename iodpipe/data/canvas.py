@@ -47,7 +47,7 @@ def mirrored_boxes(boxes: np.ndarray, width: int) -> np.ndarray:
 def stack(images: Sequence[np.ndarray], least: Size = (0, 0)) -> tuple[np.ndarray, np.ndarray]:
     """uint8 [batch, height, width, 3], padded right and below, and each image's own size, [batch, 2]."""
     sizes = np.array([image.shape[1::-1] for image in images])
-    width, height = padded(np.maximum(sizes.max(axis=0), least))
+    width, height = padded(np.maximum(sizes.max(axis=0), least).tolist())
     batch = np.zeros((len(images), height, width, 3), np.uint8)
     for slot, image in zip(batch, images, strict=True):
         slot[: image.shape[0], : image.shape[1]] = image

@@ -70,6 +70,11 @@ class Dataset:
         sized = boxes.join(self.images, on="image", maintain_order="left")
         return tables.shaped(sized.with_columns(**_CLIPPED), tables.ANNOTATIONS)
 
+    @property
+    def negatives(self) -> pl.DataFrame:
+        """The images that have no box at all."""
+        return self.images.join(self.boxes, on="image", how="anti").sort("image")
+
     def summary(self) -> dict[str, Any]:
         counts = dict(self.boxes["class_name"].value_counts().iter_rows())
         return {

@@ -2,9 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import SerializeAsAny, ValidationInfo, field_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from iodpipe.config.detectors import DetectorName
 from iodpipe.config.recipes import Recipe
@@ -17,22 +17,41 @@ from iodpipe.formats import require_known_format
 
 CARD, WEIGHTS, HISTORY = "model.json", "weights.safetensors", "history.parquet"
 PROTOTYPES = "prototypes.safetensors"
-POINTS = "points.safetensors"
+BRANCHES, STATISTICS = "branches.safetensors", "class_statistics.safetensors"
 
 
-class Card(Settings):
+class _Network(Settings):
     detector: DetectorName
-    groups: list[list[str]]
-    """The classes that each step added."""
     recipe: SerializeAsAny[Recipe]
-    assigner: str
-    seed: int
-    provenance: dict[str, Any]
 
     @field_validator("recipe", mode="before")
     @classmethod
     def _of_this_detector(cls, given: Any, info: ValidationInfo) -> Recipe:
         return type(kind_of(info).recipes["small"]).model_validate(given)
+
+
+class BranchCard(_Network):
+    """A detector that a step put beside the model before it."""
+
+    old_classes: int
+    """How many classes that model had."""
+    classes: list[int]
+    """The branch's outputs, as indices in learning order."""
+    shared_stages: Annotated[int, Field(ge=0, le=4)]
+    """How many stages of the base model's backbone it runs on. It has its own copy of the rest."""
+    gated: bool
+    """Whether it has a junction. Otherwise its boxes are added as they are."""
+
+
+class Card(_Network):
+    """`detector` and `recipe` are those of the base model, which is all of a model without branches."""
+
+    groups: list[list[str]]
+    """The classes that each step added."""
+    assigner: str
+    seed: int
+    provenance: dict[str, Any]
+    branches: list[BranchCard] = Field([], exclude_if=lambda given: not given)
 
     @staticmethod
     def read(folder: Path) -> "Card":
@@ -54,6 +73,10 @@ class Card(Settings):
     @property
     def classes(self) -> list[str]:
         return classes_of(self.groups)
+
+    @property
+    def base_classes(self) -> list[str]:
+        return self.classes[: self.branches[0].old_classes] if self.branches else self.classes
 
     @property
     def step(self) -> int:

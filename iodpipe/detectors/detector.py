@@ -110,6 +110,7 @@ class Detector(Learner):
         self.model = MODELS.build(ConfigDict(self.mmdet_config(num_classes)))
         self.model.init_weights()
         self.bf16 = False
+        self._shared: tuple[Tensor, ...] = ()
         if type(self.model.backbone).__name__ in get_args(Backbone.model_fields["type"].annotation):
             self.model.backbone.forward = fusion.FusedResNet(self.model.backbone)
         for layer in self.model.modules():
@@ -152,14 +153,49 @@ class Detector(Learner):
         return torch.autocast(like.device.type, torch.bfloat16, enabled=self.bf16)
 
     def pyramid(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
-        """The neck's feature maps, of input that is normalised and padded as by mmdet's preprocessor."""
+        """The neck's feature maps."""
+        with self.autocast(pixels):
+            if self._shared:
+                return self.model.neck([self._shared[index] for index in self.model.backbone.out_indices])
+            return self.model.extract_feat(self._normalised(pixels, sizes))
+
+    def stages(self, pixels: Tensor, sizes: Tensor, count: int = 4) -> tuple[Tensor, ...]:
+        """The maps of the backbone's first `count` stages."""
+        backbone = self.model.backbone
+        usual = backbone.res_layers, backbone.out_indices
+        backbone.res_layers, backbone.out_indices = backbone.res_layers[:count], range(count)
+        try:
+            with self.autocast(pixels):
+                return backbone(self._normalised(pixels, sizes))
+        finally:
+            backbone.res_layers, backbone.out_indices = usual
+
+    def detect_on(self, stages: tuple[Tensor, ...], pixels: Tensor, sizes: Tensor) -> Detections:
+        """`detect`, with the `stages` of a backbone that has run already."""
+        self._shared = stages
+        try:
+            return self.detect(pixels, sizes)
+        finally:
+            self._shared = ()
+
+    def _normalised(self, pixels: Tensor, sizes: Tensor) -> Tensor:
+        """And padded, as by mmdet's preprocessor."""
         stock = self.model.data_preprocessor
         pixels = pixels.flip(-1) if self.recipe.pixels and self.recipe.pixels.bgr else pixels
-        images = (
-            pixels.permute(0, 3, 1, 2).sub(stock.mean).div_(stock.std).mul_(inside(pixels, sizes)[:, None])
-        )
-        with self.autocast(images):
-            return self.model.extract_feat(images)
+        return pixels.permute(0, 3, 1, 2).sub(stock.mean).div_(stock.std).mul_(inside(pixels, sizes)[:, None])
+
+    def branch_from(self, old: dict[str, Tensor], shared_stages: int) -> None:
+        """Take any detector's backbone, and freeze its first stages. Other weights are taken if they fit."""
+        fresh, backbone = self.model.state_dict(), self.model.backbone
+        fitting = {
+            key: weight
+            for key, weight in old.items()
+            if key in fresh and key not in self.class_outputs and weight.shape == fresh[key].shape
+        }
+        rest = {key: weight for key, weight in fresh.items() if not key.startswith("backbone.")}
+        load_exactly(self.model, rest | fitting, "The previous model")
+        backbone.frozen_stages = shared_stages
+        backbone.train()  # mmdet freezes in this call.
 
     def inherit(self, old: dict[str, Tensor], *, keep_classes: bool = True) -> None:
         """Start from the weights of a model with fewer classes, or, if they aren't kept, with other ones."""
@@ -174,10 +210,6 @@ class Detector(Learner):
     def grown(self, key: str, old: Tensor, fresh: Tensor) -> Tensor:
         """One of the `class_outputs`, in which the new classes keep their fresh rows."""
         return torch.cat([old, fresh[len(old) :]])
-
-    def old_rows(self, key: str, old: int, now: int) -> list[int]:
-        """Where `grown` has put the `old` rows, among those that there are `now`."""
-        return list(range(old))
 
 
 def load_exactly(module: torch.nn.Module, weights: dict[str, Tensor], origin: str) -> None:

@@ -9,19 +9,22 @@ from torch import Tensor
 
 from iodpipe.detectors.card import CARD, HISTORY, WEIGHTS, Card, damaged
 from iodpipe.detectors.detector import Detector, load_exactly
-from iodpipe.errors import UserError
 from iodpipe.formats import provenance
 
 
 def untrained(card: Card) -> Detector:
-    return Detector.build(card.detector, card.recipe, len(card.classes), card.assigner)
+    return Detector.build(card.detector, card.recipe, len(card.base_classes), card.assigner)
 
 
 def save(folder: Path, card: Card, detector: Detector) -> None:
-    # Copies, since layers may share a weight, which safetensors refuses.
-    state = {key: value.cpu().contiguous().clone() for key, value in detector.model.state_dict().items()}
-    (folder / WEIGHTS).write_bytes(safetensors.torch.save(state))
+    write_weights(folder / WEIGHTS, detector.model.state_dict())
     (folder / CARD).write_text(card.model_dump_json(indent=2), encoding="utf-8")
+
+
+def write_weights(file: Path, weights: dict[str, Tensor]) -> None:
+    # Copies, since layers may share a weight, which safetensors refuses.
+    copies = {key: value.cpu().contiguous().clone() for key, value in weights.items()}
+    file.write_bytes(safetensors.torch.save(copies))
 
 
 def save_changed(folder: Path, original: Path, detector: Detector, stage: str) -> None:
@@ -33,24 +36,19 @@ def save_changed(folder: Path, original: Path, detector: Detector, stage: str) -
 
 
 def read(folder: Path) -> tuple[Card, dict[str, Tensor]]:
-    card = Card.read(folder)
+    return Card.read(folder), read_weights(folder / WEIGHTS)
+
+
+def read_weights(file: Path) -> dict[str, Tensor]:
     try:
-        return card, safetensors.torch.load_file(folder / WEIGHTS)
+        return safetensors.torch.load_file(file)
     except SafetensorError as error:
-        raise damaged(folder, error) from None
+        raise damaged(file.parent, error) from None
 
 
 def load(folder: Path) -> tuple[Card, Detector]:
+    """The base model. `iodpipe.branches.model.load` gives it with any branches."""
     card, weights = read(folder)
     detector = untrained(card)
     load_exactly(detector.model, weights, str(folder / WEIGHTS))
     return card, detector
-
-
-def read_previous(model: Path, previous: Path) -> tuple[Card, dict[str, Tensor]]:
-    """`previous`, of which `model` must be a student."""
-    card, (old_card, old) = Card.read(model), read(previous)
-    if (old_card.detector, old_card.groups) != (card.detector, card.groups[:-1]):
-        raise UserError(f"{model} is not a student of {previous}: it must know that model's classes first.")
-    untrained(card).inherit(old)  # It refuses the weights of another recipe.
-    return old_card, old

@@ -14,14 +14,13 @@ class FusedResNet:
     """Stands in for a ResNet's `forward`.
 
     A convolution, its batch norm, the shortcut and the ReLU become one kernel. In training that holds for
-    the frozen first stage alone, whose output is also remembered, since an image has only two views.
+    the frozen stages alone, whose output is also remembered, since an image has only two views.
     """
 
     def __init__(self, backbone: Any) -> None:
         self._backbone, self._stock = backbone, backbone.forward
-        self._stages = [getattr(backbone, name) for name in backbone.res_layers]
         self._folded: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-        self._memo: dict[tuple[bytes, torch.Size], Tensor] = {}
+        self._memo: dict[tuple[bytes, torch.Size], dict[int, Tensor]] = {}
         self._memo_bytes = 0
         backbone.register_load_state_dict_post_hook(lambda *_: self._forget())
 
@@ -33,35 +32,51 @@ class FusedResNet:
             learning and backbone.frozen_stages < 1
         ):
             return self._stock(images)
-        maps = [(self._remembered if learning else self._first_stage)(images.bfloat16())]
-        for stage in self._stages[1:]:
-            maps.append(stage(maps[-1]) if learning else self._stage(stage, maps[-1]))
+        maps = (self._remembered if learning else self._fused)(images.bfloat16())
+        for index in range(max(maps) + 1, len(self._stages)):
+            maps[index] = self._stages[index](maps[index - 1])
         return tuple(maps[index] for index in backbone.out_indices)
+
+    @property
+    def _stages(self) -> list[nn.Module]:
+        return [getattr(self._backbone, name) for name in self._backbone.res_layers]
 
     def _forget(self) -> None:
         self._folded, self._memo, self._memo_bytes = {}, {}, 0
 
-    def _remembered(self, images: Tensor) -> Tensor:
+    def _remembered(self, images: Tensor) -> dict[int, Tensor]:
         rows = images.permute(0, 2, 3, 1).contiguous()
         keys = [(hashlib.sha256(row.view(torch.int16).numpy()).digest(), row.shape) for row in rows]
         found = {key: self._memo[key] for key in keys if key in self._memo}
         if missing := [index for index, key in enumerate(keys) if key not in found]:
-            made = self._first_stage(rows[missing].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-            new = {keys[index]: cells for index, cells in zip(missing, made, strict=True)}
-            if self._memo_bytes + made.nbytes <= MEMO_BYTES:
-                self._memo, self._memo_bytes = self._memo | new, self._memo_bytes + made.nbytes
+            made = self._fused(rows[missing].permute(0, 3, 1, 2), self._backbone.frozen_stages)
+            new = {
+                keys[index]: {stage: maps[slot].permute(1, 2, 0) for stage, maps in made.items()}
+                for slot, index in enumerate(missing)
+            }
+            if self._memo_bytes + (size := sum(maps.nbytes for maps in made.values())) <= MEMO_BYTES:
+                self._memo, self._memo_bytes = self._memo | new, self._memo_bytes + size
             found |= new
-        return torch.stack([found[key] for key in keys]).permute(0, 3, 1, 2)
+        return {
+            stage: torch.stack([found[key][stage] for key in keys]).permute(0, 3, 1, 2)
+            for stage in found[keys[0]]
+        }
 
     @torch.no_grad()
-    def _first_stage(self, images: Tensor) -> Tensor:
-        backbone = self._backbone
+    def _fused(self, images: Tensor, count: int | None = None) -> dict[int, Tensor]:
+        """Run the first `count` stages. Gives the last one's map, and those that the neck takes, by stage."""
+        backbone, stages, maps = self._backbone, self._stages[:count], {}
         stem = (
             backbone.stem(images)
             if backbone.deep_stem
             else self._layer(backbone.conv1, backbone.norm1, images)
         )
-        return self._stage(self._stages[0], backbone.maxpool(stem))
+        features = backbone.maxpool(stem)
+        for index, stage in enumerate(stages):
+            features = self._stage(stage, features)
+            if index in backbone.out_indices or index == len(stages) - 1:
+                maps[index] = features
+        return maps
 
     def _stage(self, stage: Any, features: Tensor) -> Tensor:
         for block in stage:

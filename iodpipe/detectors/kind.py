@@ -14,10 +14,6 @@ class DetectorKind:
     """The first is the default for methods, and the last for the base model."""
     two_stage: bool = False
     """Whether it has an RPN's regions, which FaCHD works on."""
-    refits: bool = False
-    """Whether it has the class layer that `iodpipe.refit` works on."""
-    best: dict[str, Any] | None = None
-    """The settings of the method `best`, if they aren't its preset's."""
     increments: dict[RecipeName, dict[str, Any]] = field(default_factory=dict)
     """How a recipe's schedule differs after step 0."""
 

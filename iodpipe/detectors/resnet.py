@@ -14,11 +14,15 @@ from iodpipe.detectors.detector import load_exactly
 from iodpipe.errors import UserError
 
 
+def stage_channels(recipe: Recipe) -> list[int]:
+    expansion = 4 if recipe.depth >= 50 else 1
+    return [recipe.width * expansion * 2**stage for stage in range(4)]
+
+
 def mmdet_config(recipe: Recipe, first_stage: int = 0, **neck: Any) -> dict[str, Any]:
     """A model's preprocessor, backbone and neck, which is an FPN unless it has another `type`."""
     pretrained = recipe.weights is not None  # Otherwise there is nothing worth freezing.
     pixels, stages = recipe.pixels or Pixels(), tuple(range(first_stage, 4))
-    expansion = 4 if recipe.depth >= 50 else 1
     return {
         "data_preprocessor": {
             "type": "DetDataPreprocessor",
@@ -38,7 +42,7 @@ def mmdet_config(recipe: Recipe, first_stage: int = 0, **neck: Any) -> dict[str,
         },
         "neck": {
             "type": "FPN",
-            "in_channels": [recipe.width * expansion * 2**stage for stage in stages],
+            "in_channels": stage_channels(recipe)[first_stage:],
             "out_channels": recipe.channels,
             **neck,
         },

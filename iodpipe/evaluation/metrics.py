@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from iodpipe.config.metrics import METRICS
+from iodpipe.config.metrics import COUNTS, METRICS
 from iodpipe.config.scenario import classes_of
 
 _RUN = ["method", "seed", "step"]
@@ -10,7 +10,7 @@ _RUN = ["method", "seed", "step"]
 
 def by_scope(scores: pl.DataFrame, groups: list[list[str]]) -> pl.DataFrame:
     """Mean scores of a model that has learned `groups`. `level` tells a class named `old` from the scope."""
-    learned = classes_of(groups)
+    learned, value = classes_of(groups), pl.col("value")
     scopes = [
         ("all", "summary", learned),
         ("old", "summary", learned[: len(learned) - len(groups[-1])]),
@@ -23,14 +23,18 @@ def by_scope(scores: pl.DataFrame, groups: list[list[str]]) -> pl.DataFrame:
         pl.DataFrame(members, ["scope", "level", "class_name"], orient="row")
         .join(scores, on="class_name", maintain_order="left_right")
         .group_by("scope", "level", "metric", maintain_order=True)
-        .agg(pl.col("value").mean())
+        .agg(pl.when(pl.col("metric").first().is_in(COUNTS)).then(value.sum()).otherwise(value.mean()))
     )
 
 
 def with_derived(metrics: pl.DataFrame, joint: str | None) -> pl.DataFrame:
-    """Add Avg, FPP and, if the method `joint` ran, AbsGap and RelGap."""
+    """Add Avg, FPP, WorstLoss and, if the method `joint` ran, AbsGap and RelGap."""
     plain = metrics.filter(pl.col("metric").is_in(METRICS))
-    derived = [_named(average(plain), "Avg"), _named(forgetting(plain), "FPP")]
+    derived = [
+        _named(average(plain), "Avg"),
+        _named(forgetting(plain), "FPP"),
+        _named(worst_loss(plain), "WorstLoss"),
+    ]
     if joint:
         paired = _beside(
             plain.filter(pl.col("level") != "class"), plain.filter(method=joint), "step", "scope", "level"
@@ -63,6 +67,19 @@ def forgetting(metrics: pl.DataFrame) -> pl.DataFrame:
     paired = _beside(first.filter(pl.col("step") > 0), first.filter(step=0), "method")
     return paired.with_columns(
         value=pl.col("reference") - pl.col("value"), scope=pl.lit("all"), level=pl.lit("summary")
+    )
+
+
+def worst_loss(metrics: pl.DataFrame) -> pl.DataFrame:
+    """WorstLoss: the most that any old class has lost since the step that learned it."""
+    own, value = ["method", "seed", "scope", "metric"], pl.col("value")
+    return (
+        metrics.filter(level="class")
+        .with_columns((value.sort_by("step").first() - value).over(own))
+        .filter(pl.col("step") > pl.col("step").min().over(own))
+        .group_by(*_RUN, "metric", maintain_order=True)
+        .agg(value.max())
+        .with_columns(scope=pl.lit("old"), level=pl.lit("summary"))
     )
 
 

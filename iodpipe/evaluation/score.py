@@ -15,8 +15,8 @@ from iodpipe.progress import log
 
 
 @without_collection()
-def score_files(sources: list[Path], detections: Path) -> pl.DataFrame:
-    """Each class is scored on the images of those data sets that are labelled for it."""
+def score_files(sources: list[Path], detections: Path, *, complete: bool = False) -> pl.DataFrame:
+    """Each class is scored on those data sets that are labelled for it, or on all if they are `complete`."""
     truths, listings = zip(*map(read_truth, sources), strict=True)
     truth, source = combined(list(truths)), ", ".join(map(str, sources))
     if detections.suffix.lower() == ".json":
@@ -38,7 +38,7 @@ def score_files(sources: list[Path], detections: Path) -> pl.DataFrame:
     if strangers := [name for name in table.classes if name not in truth.classes]:
         log.warning(f"Not scored, since {source} has no such class: {abridged(strangers)}")
     found = with_its_images(table.rows, truth, detections)
-    return score(truth, found.filter(pl.any_horizontal(map(is_labelled, truths))))
+    return score(truth, found if complete else found.filter(pl.any_horizontal(map(is_labelled, truths))))
 
 
 def numbered(truth: Dataset, found: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

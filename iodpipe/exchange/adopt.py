@@ -9,9 +9,10 @@ import torch
 from mmdet.registry import MODELS
 from mmengine import ConfigDict
 
+from iodpipe.branches.model import Branch, Branched, load, save
 from iodpipe.config.detectors import DETECTORS
 from iodpipe.detectors import folder
-from iodpipe.detectors.card import POINTS, PROTOTYPES, Card
+from iodpipe.detectors.card import PROTOTYPES, STATISTICS, Card
 from iodpipe.detectors.detector import Detector, load_exactly
 from iodpipe.errors import UserError, abridged
 from iodpipe.exchange.stock import Stock
@@ -19,9 +20,9 @@ from iodpipe.formats import provenance
 
 
 def from_folder(model: Path, out: Path) -> None:
-    card, detector = folder.load(model)
-    folder.save(out, card.model_copy(update={"groups": [card.classes]}), detector)
-    for name in (PROTOTYPES, POINTS):
+    card, detector = load(model)
+    save(out, card.model_copy(update={"groups": [card.classes]}), detector)
+    for name in (PROTOTYPES, STATISTICS):
         if (model / name).exists():
             shutil.copyfile(model / name, out / name)
 
@@ -36,16 +37,19 @@ def from_stock(config: Path, checkpoint: Path, classes: list[str] | None, out: P
         assigner=kind.assigners[-1],
         seed=0,
         provenance=provenance(),
+        branches=stock.branches,
     )
     detector = folder.untrained(card)
     load_exactly(detector.model, stock.weights, str(checkpoint))
-    _require_same_behaviour(detector, stock, config)
-    folder.save(out, card, detector)
+    _require_same_behaviour(detector, len(card.base_classes), stock, config)
+    whole = Branched(detector, [Branch(entry) for entry in card.branches])
+    load_exactly(whole.branches, stock.branch_weights, str(checkpoint))
+    save(out, card, whole if card.branches else detector)
 
 
-def _require_same_behaviour(detector: Detector, stock: Stock, file: Path) -> None:
+def _require_same_behaviour(detector: Detector, num_classes: int, stock: Stock, file: Path) -> None:
     """Weights can fit a model that reads them differently, as through other anchors. So run both."""
-    ours = ConfigDict(detector.mmdet_config(len(stock.classes)))
+    ours = ConfigDict(detector.mmdet_config(num_classes))
     theirs = ConfigDict(stock.model | {"train_cfg": None, "test_cfg": ours.test_cfg})
     changed = abridged(list(_differences(ours, theirs, "model"))) or "settings that ours lacks"
     try:

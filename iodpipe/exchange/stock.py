@@ -1,5 +1,6 @@
 """A stock mmdet config and checkpoint, in our terms."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ from torch import Tensor
 
 from iodpipe.config.detectors import DETECTORS
 from iodpipe.detectors import resnet
+from iodpipe.detectors.card import BranchCard
 from iodpipe.detectors.detector import Detector
 from iodpipe.errors import UserError
+from iodpipe.exchange import branched
 from iodpipe.exchange.checkpoint import read_checkpoint
 
 
@@ -23,25 +26,30 @@ class Stock:
     model: ConfigDict
     weights: dict[str, Tensor]
     config_files: list[Path]
+    branches: list[BranchCard]
+    """Of an export of ours. `model` and `weights` are then its base model's."""
+    branch_weights: dict[str, Tensor]
 
     @staticmethod
     def read(file: Path, checkpoint: Path, classes: list[str] | None) -> "Stock":
         config = _read_config(file)
-        kinds = {kind.mmdet_type: name for name, kind in DETECTORS.items()}
-        kind = str(config.get("model", {}).get("type")).removeprefix("mmdet.")
-        if kind not in kinds:
-            raise UserError(f"{file}: model.type is {kind}. iodpipe can start from {', '.join(kinds)}.")
-        try:
-            model, test_data = config.model, _innermost(config.get("test_dataloader") or {})
-            recipe = resnet.recipe_of(model) | Detector.named(kinds[kind]).recipe_of(model)
-            recipe |= _image_size(test_data.get("pipeline") or config.get("test_pipeline") or [])
-            count = (model.get("roi_head") or model).bbox_head.num_classes
-        except (AttributeError, KeyError, TypeError, ValueError, UserError) as error:
-            raise UserError(f"{file} is not a {kind} on a ResNet, as iodpipe knows it: {error}") from None
-        small = DETECTORS[kinds[kind]].recipes["small"]
-        checked = small.parse(small.model_dump() | recipe, str(file)).model_dump(mode="json")
+        whole, test_data = config.get("model", {}), _innermost(config.get("test_dataloader") or {})
+        parts = whole.branches if whole.get("type") == branched.TYPE else []
+        model = branched.base_config(whole) if parts else whole
+        pipeline = test_data.get("pipeline") or config.get("test_pipeline") or []
+        detector, recipe, count = _network(file, model, pipeline)
+        branches = []
+        for part in parts:
+            name, own, _ = _network(file, part.model, pipeline)
+            entry = {"old_classes": count, "classes": part.classes, "shared_stages": part.shared_stages}
+            whole_recipe = DETECTORS[name].recipes["small"].overridden(own)
+            branches.append(
+                BranchCard(detector=name, recipe=whole_recipe, gated=bool(part.junction), **entry)
+            )
+            count = max(count, max(part.classes) + 1)
 
         weights, saved = read_checkpoint(checkpoint)
+        weights, branch_weights = branched.split_weights(weights) if parts else (weights, {})
         declared = (test_data.get("metainfo") or config.get("metainfo") or {}).get("classes")
         declared = [declared] if isinstance(declared, str) else declared
         classes = list(classes or saved or declared or [])
@@ -54,14 +62,34 @@ class Stock:
         bases = [
             Path(line) for line in config.text.splitlines() if line.startswith("/") and Path(line).is_file()
         ]
-        own = {key: checked.get(key) for key in recipe}
-        return Stock(kinds[kind], own, classes, model, weights, [file, *bases])
+        return Stock(detector, recipe, classes, model, weights, [file, *bases], branches, branch_weights)
+
+
+def _network(
+    file: Path, model: ConfigDict, pipeline: list[dict[str, Any]]
+) -> tuple[str, dict[str, Any], int]:
+    """The detector's name, the keys of its recipe that the config decides, and its number of classes."""
+    kinds = {kind.mmdet_type: name for name, kind in DETECTORS.items()}
+    kind = str(model.get("type")).removeprefix("mmdet.")
+    if kind not in kinds:
+        raise UserError(f"{file}: model.type is {kind}. iodpipe can start from {', '.join(kinds)}.")
+    try:
+        recipe = (
+            resnet.recipe_of(model) | Detector.named(kinds[kind]).recipe_of(model) | _image_size(pipeline)
+        )
+        count = (model.get("roi_head") or model).bbox_head.num_classes
+    except (AttributeError, KeyError, TypeError, ValueError, UserError) as error:
+        raise UserError(f"{file} is not a {kind} on a ResNet, as iodpipe knows it: {error}") from None
+    small = DETECTORS[kinds[kind]].recipes["small"]
+    checked = small.parse(small.model_dump() | recipe, str(file)).model_dump(mode="json")
+    return kinds[kind], {key: checked.get(key) for key in recipe}, count
 
 
 def _read_config(file: Path) -> Config:
     """A config is a program of the user's, so any error may come of it."""
     if not file.is_file():
         raise UserError(f"{file} doesn't exist (looked from {Path.cwd()}).")
+    paths = sys.path.copy()  # An export's config adds its own folder.
     try:
         return Config.fromfile(file, import_custom_modules=False, lazy_import=False)
     except Exception as error:
@@ -69,6 +97,8 @@ def _read_config(file: Path) -> Config:
             f"mmengine can't read {file}: {type(error).__name__}: {error}. "
             "The copy that mmdet leaves in its work_dir stands alone, and works."
         ) from None
+    finally:
+        sys.path[:] = paths
 
 
 def _innermost(loader: dict[str, Any]) -> dict[str, Any]:

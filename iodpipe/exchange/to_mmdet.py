@@ -1,12 +1,16 @@
 """A config and a checkpoint that stock mmdet runs without iodpipe."""
 
-import shutil
+import inspect
+import re
 from pathlib import Path
 from pprint import pformat
 
 import torch
 
-from iodpipe.detectors import folder, mmdet_compat
+from iodpipe.branches import in_mmdet, junction, stages
+from iodpipe.branches.model import Branched, load
+from iodpipe.detectors import mmdet_compat
+from iodpipe.exchange import branched
 
 MODULE = "mmdet_extras"
 """The export's one module, which its config imports from its own folder."""
@@ -14,7 +18,11 @@ _OWN_FOLDER = 'import sys\n\nsys.path.append(r"""{{ fileDirname }}""")\n'
 
 
 def write_mmdet(model: Path, out: Path) -> None:
-    card, detector = folder.load(model)
+    card, detector = load(model)
+    if isinstance(detector, Branched):
+        network, weights = branched.to_mmdet(card, detector)
+    else:  # A state dict has the layers' versions, without which mmdet would rename some keys.
+        network, weights = detector.mmdet_config(len(card.classes)), detector.model.state_dict()
     recipe, metainfo = card.recipe, {"classes": tuple(card.classes)}
     pipeline = [
         {"type": "LoadImageFromFile"},
@@ -38,7 +46,7 @@ def write_mmdet(model: Path, out: Path) -> None:
     config = {
         "custom_imports": {"imports": [MODULE]},
         "default_scope": "mmdet",
-        "model": detector.mmdet_config(len(card.classes)),
+        "model": network,
         "test_dataloader": {
             "batch_size": 1,
             "sampler": {"type": "DefaultSampler", "shuffle": False},
@@ -51,6 +59,12 @@ def write_mmdet(model: Path, out: Path) -> None:
     )
     # mmengine fills in anything in double braces before it runs a config, inside strings too.
     (out / "config.py").write_text(_OWN_FOLDER + text.replace("{{", r"\x7b\x7b"), encoding="utf-8")
-    shutil.copyfile(mmdet_compat.__file__, out / f"{MODULE}.py")
-    weights = detector.model.state_dict()  # With the layers' versions, or mmdet would rename some keys.
+    parts = [
+        mmdet_compat,
+        junction,
+        stages,
+        in_mmdet,
+    ]  # Always all: a program imports only its first export's.
+    source = re.sub(r"^from iodpipe.*\n", "", "\n\n".join(map(inspect.getsource, parts)), flags=re.MULTILINE)
+    (out / f"{MODULE}.py").write_text(source, encoding="utf-8")
     torch.save({"state_dict": weights, "meta": {"dataset_meta": metainfo}}, out / "checkpoint.pth")

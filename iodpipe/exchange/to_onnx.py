@@ -8,18 +8,15 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import nms
 
+from iodpipe.branches.model import Branched, Model, after_nms, load
 from iodpipe.config.methods import USUAL_OUTPUT
 from iodpipe.data.canvas import STRIDE
-from iodpipe.detectors import folder
-from iodpipe.detectors.boxes import clip
-from iodpipe.detectors.detector import Detector
 from iodpipe.errors import UserError
 
 
 class _WholeDetector(torch.nn.Module):
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: Model) -> None:
         super().__init__()
         self.detector = detector
 
@@ -30,17 +27,15 @@ class _WholeDetector(torch.nn.Module):
         right, below = ((side + STRIDE - 1) // STRIDE * STRIDE - side for side in (width, height))
         pixels = F.pad(image.float(), (0, 0, 0, right, 0, below))
         boxes, scores, classes = (column[0] for column in self.detector.detect(pixels[None], size[None]))
-
-        boxes = clip(boxes, size.float())
-        good = (scores > USUAL_OUTPUT.min_score) & (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-        boxes, scores, classes = boxes[good], scores[good], classes[good]
-        apart = boxes + (classes * (width + height))[:, None]  # So that classes don't suppress each other.
-        kept = nms(apart, scores, self.detector.nms_iou)[: USUAL_OUTPUT.max_boxes]
-        return boxes[kept], scores[kept], classes[kept]
+        boxes, scores, classes = after_nms(boxes, scores, classes, size, self.detector.nms_iou)
+        most = (
+            None if isinstance(self.detector, Branched) else USUAL_OUTPUT.max_boxes
+        )  # Its parts have limits.
+        return boxes[:most], scores[:most], classes[:most]
 
 
 def write_onnx(model: Path, out: Path) -> None:
-    card, detector = folder.load(model)
+    card, detector = load(model)
     if not detector.traceable:
         raise UserError(f"{model} is a {card.detector}, which has no ONNX export. Use --to mmdet.")
     recipe, sides = card.recipe, {0: "height", 1: "width"}

@@ -7,21 +7,22 @@ import polars as pl
 import torch
 
 from iodpipe import hardware
+from iodpipe.branches.model import Model, load
 from iodpipe.config.methods import Views
 from iodpipe.data import tables
-from iodpipe.detectors import folder
 from iodpipe.detectors.card import Card
-from iodpipe.detectors.detector import Detector
 from iodpipe.inference.batches import each_batch
 from iodpipe.inference.views import Found, best_of_view, fuse
 
 
 def detect(model: Path, paths: list[str], settings: Views) -> tables.Table:
     """The columns of `tables.CANDIDATES`, in the order of `paths` and within an image best first."""
-    return detect_with(*folder.load(model), paths, settings)
+    return detect_with(*load(model), paths, settings)
 
 
-def detect_with(card: Card, detector: Detector, paths: list[str], settings: Views) -> tables.Table:
+def detect_with(card: Card, detector: Model, paths: list[str], settings: Views) -> tables.Table:
+    if settings.max_boxes:  # Of each branch, so that new classes can't crowd out old ones.
+        settings = settings.model_copy(update={"max_boxes": settings.max_boxes * (1 + len(card.branches))})
     found = _run(detector, paths, settings)
     nothing = Found(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))
     boxes, scores, classes = map(np.concatenate, zip(nothing, *found, strict=True))
@@ -37,7 +38,7 @@ def detect_with(card: Card, detector: Detector, paths: list[str], settings: View
 
 
 @torch.inference_mode()
-def _run(detector: Detector, paths: list[str], settings: Views) -> list[Found]:
+def _run(detector: Model, paths: list[str], settings: Views) -> list[Found]:
     device = hardware.prepare_device()
     detector.place(device).eval()
     fused = {}

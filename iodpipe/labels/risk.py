@@ -1,8 +1,5 @@
 """Which old classes a student's labels can't protect, because the images hardly show them."""
 
-from collections import Counter
-from statistics import median
-
 import polars as pl
 
 from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
@@ -12,8 +9,8 @@ FEWEST_OBJECTS = 10
 SURE = 0.6  # A model finds many objects of an absent class at lower scores.
 
 
-def at_risk(labels: pl.DataFrame, old: list[str]) -> dict[str, int]:
-    """Those with too few boxes that are real or sure, and how many each has.
+def believed(labels: pl.DataFrame) -> pl.DataFrame:
+    """The boxes that are real or sure.
 
     A pseudo-label on a real box doesn't count: it is most often a new object, mistaken for an old one.
     """
@@ -21,17 +18,13 @@ def at_risk(labels: pl.DataFrame, old: list[str]) -> dict[str, int]:
         labels.filter(source="annotation"),
         labels.filter(pl.col("score") >= SURE, source="pseudo"),
     )
-    believed = pl.concat([real, pseudo.filter(~overlapping(pseudo, real, SAME_OBJECT_IOU))])
-    counts = dict(believed["class_name"].value_counts().iter_rows())
+    return pl.concat([real, pseudo.filter(~overlapping(pseudo, real, SAME_OBJECT_IOU))])
+
+
+def at_risk(labels: pl.DataFrame, old: list[str]) -> dict[str, int]:
+    """Those with too few boxes that are real or sure, and how many each has."""
+    counts = dict(believed(labels)["class_name"].value_counts().iter_rows())
     return {name: counts.get(name, 0) for name in old if counts.get(name, 0) < FEWEST_OBJECTS}
-
-
-def scarce(labels: pl.DataFrame, old: list[str], new: list[str]) -> list[str]:
-    """The old classes in at most half as many images as the median new class, or with none, old class."""
-    targets = labels.filter(role="target")
-    images = Counter(targets.unique(["image", "class_name"])["class_name"])
-    usual = median(images[name] for name in new or old)
-    return [name for name in old if images[name] <= usual / 2]
 
 
 def warning(risks: dict[str, int]) -> str:

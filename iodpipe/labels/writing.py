@@ -19,6 +19,10 @@ class Rules(NamedTuple):
     calibration: Quality
     max_overlap: float | None
     labelled: Path | None
+    frozen: bool = False
+    """Whether the old model stays as it is, so that no class is at risk."""
+    only_sure: int | None = None
+    """The step whose model has labelled old images. It never saw such scenes, and is often wrong there."""
 
 
 def write_labels(folder: Path, annotations: Path, candidates: Path, rules: Rules) -> None:
@@ -32,6 +36,9 @@ def write_labels(folder: Path, annotations: Path, candidates: Path, rules: Rules
     def decided() -> Iterator[pl.DataFrame]:
         for part in chain([first], parts):
             rows = decide(part.rows, thresholds, rules.calibration)
+            if rules.only_sure is not None:
+                unsure = (pl.col("step") == rules.only_sure) & (pl.col("score") < risk.SURE)
+                rows = rows.with_columns(pl.col("kept") & ~unsure)
             if rules.max_overlap is not None:
                 rows = yield_to_real_boxes(rows, real.rows, rules.max_overlap)
             yield (rows := yield_to_own_class(Table(rows, part.classes), real.rows, pairs))
@@ -46,5 +53,6 @@ def write_labels(folder: Path, annotations: Path, candidates: Path, rules: Rules
     tables.write(folder / "labels.parquet", labels.rows, labels.classes)
     pseudo = labels.rows.height - real.rows.height
     log.info(f"{real.rows.height} real boxes, and {pseudo} of {sum(counts)} candidates")
-    if risks := risk.at_risk(labels.rows, [name for name in first.classes if name not in new]):
+    old = [name for name in first.classes if name not in new]
+    if not rules.frozen and (risks := risk.at_risk(labels.rows, old)):
         log.warning(risk.warning(risks))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from iodpipe.config.experiment import Experiment
@@ -36,6 +37,8 @@ class Step(NamedTuple):
     gone: bool = False
     labelled: Input | None = None
     """The pairs of image and class that need no pseudo-label, if an old class is among them."""
+    negatives: tuple[str | Input, ...] = ()
+    """The option that trains on its images with no object, if it has any."""
 
 
 class Curriculum:
@@ -52,6 +55,7 @@ class Curriculum:
         """Without step 0, if that is a start model whose images are not given."""
         self.new_boxes: dict[int, Input] = {}
         """Each step's labels, less those of old classes."""
+        self.unlabelled = {index: self._unlabelled(index, seen) for index, seen in survey.unlabelled.items()}
         if config.batches:
             self._from_batches()
         else:
@@ -61,10 +65,11 @@ class Curriculum:
         return self.data[step if self._config.batches else 0]
 
     def held_out(self, split: str, step: int) -> list[Ingested]:
-        """Of any step, whatever has boxes of a class that is known by this one."""
+        """Of any step, whatever is labelled for a class that is known by this one."""
         known = set(classes_of(self.groups[: step + 1]))
         parts = [data[split] for data in self.data if split in data]
-        parts = [part for part in parts if not self._config.batches or known & set(part.fingerprint.shown)]
+        if self._config.batches and not self._config.complete_val:
+            parts = [part for part in parts if known & set(part.fingerprint.shown)]
         return list({part.folder.key: part for part in parts}.values())
 
     def joint_labels(self) -> Input:
@@ -78,6 +83,22 @@ class Curriculum:
         return self._split(
             f"step {step}, val", self.of_step(step)["val"], self.groups[step], step, "all"
         ).labels
+
+    def branch_negatives(self, index: int, *, replays: bool) -> tuple[str | Input, ...]:
+        """In one data set, an image without the step's classes is a negative for a branch of only those."""
+        if self._config.batches or replays or self._config.images == "with_new_classes":
+            return self.steps[index].negatives
+        return "--negatives", self.steps[index].images.table
+
+    def _unlabelled(self, index: int, seen: Seen) -> Step:
+        source, found = Path(str(seen.source)), seen.fingerprint
+        folder = self._jobs.add("unlabelled", f"step {index}", Input.file(source, found.whole))
+        return Step(
+            folder,
+            Images(folder / "images.parquet", found.image_count),
+            folder / "labels.parquet",
+            found.gone,
+        )
 
     def _from_one_data_set(self) -> None:
         for index, (group, share) in enumerate(zip(self.groups, shares(self.groups), strict=True)):
@@ -95,6 +116,9 @@ class Curriculum:
                 shown = [name for name in known if name in train.fingerprint.shown]
                 labelled = known if self._complete[index] else [name for name in new if name in shown]
                 step = self._split(title, train, shown, index, protocol, labelled=labelled)
+                if key := train.fingerprint.negatives:
+                    table = self._jobs.add("negatives", title, train.folder.narrowed(key))
+                    step = step._replace(negatives=("--negatives", table))
                 self.steps[index] = merged(self._jobs, title, [step], step) if self._complete[index] else step
                 if index and new:
                     self.new_boxes[index] = self._split(title, train, new, index, protocol).labels
@@ -169,7 +193,8 @@ class Curriculum:
         parts = self._jobs.add("hold-out", title, whole.folder, *options)
 
         def part(folder: Input, empty: list[str]) -> Ingested:
-            own = replace(Fingerprint.of_recipe(folder.key, identity.classes, 0, empty), gone=whole.gone)
+            own = Fingerprint.of_recipe(folder.key, identity.classes, 0, empty)
+            own = replace(own, gone=whole.gone, negatives=identity.negatives and folder.key)
             return Ingested(folder, Images(folder / "images.parquet", whole.images.most), own)
 
         return {

@@ -26,6 +26,8 @@ class Fingerprint:
     contents: frozenset[str] = frozenset()
     """The hashes of its image files."""
     gone: bool = False
+    negatives: str = ""
+    """Of the images with no box at all, if there are any."""
 
     @property
     def shown(self) -> list[str]:
@@ -40,14 +42,14 @@ class Fingerprint:
         return Fingerprint(key, key, by_class, image_count, list(empty))
 
 
-def fingerprint(source: Path) -> Fingerprint | None:
+def fingerprint(source: Path, *, unlabelled: bool = False) -> Fingerprint | None:
     """Reads the data only if a file's size or mtime has changed. Once it is gone, its last value stands."""
-    memo = Memo(source, VERSIONS["ingest"])
+    memo = Memo(source, VERSIONS["ingest"], *["unlabelled"] * unlabelled)
     gone = bool(memo.known) and (not source.exists() or _only_remains(source, memo))
     if not (gone or memo.holds):
         if not source.exists():
             return None
-        _read(source, memo)
+        _read(source, memo, unlabelled)
     return Fingerprint(**memo.known["value"], contents=frozenset(memo.known["hashes"].values()), gone=gone)
 
 
@@ -60,13 +62,13 @@ def _only_remains(source: Path, memo: Memo) -> bool:
     return all(known.get(path) == stamp for path, stamp in stamps(files).items())
 
 
-def _read(source: Path, memo: Memo) -> None:
+def _read(source: Path, memo: Memo, unlabelled: bool) -> None:
     # Imported here, since a run on unchanged data needs no table library.
     from iodpipe.data.dataset import Dataset
-    from iodpipe.data.readers import read_listing
+    from iodpipe.data.readers import images_alone, read_listing
 
     before = stamps([source])
-    listing = read_listing(source)
+    listing = (images_alone if unlabelled else read_listing)(source)
     now = stamps([*listing.files, *listing.images]) | before
     known = memo.known or {"stamps": {}, "hashes": {}}
     changed = [path for path in listing.images if known["stamps"].get(path, ()) != now[path]]
@@ -90,4 +92,8 @@ def _read(source: Path, memo: Memo) -> None:
         "image_count": len(hashes),
         "empty": [name for name in data.classes if name not in by_class],
     }
+    negatives = {path: hashes[path] for path in data.negatives["image"]}
+    value["negatives"] = digest(negatives) if negatives else ""
+    if known.get("value", {}).get("whole") == value["whole"]:
+        value = known["value"]  # Format 1 left negatives out, and its models stand until the data changes.
     memo.keep(value, now, hashes=hashes)

@@ -13,6 +13,8 @@ from pydantic import BaseModel
 from iodpipe.digests import digest
 
 STORE = Path("results/_store")
+RETIRED = ("blend", "refit")
+"""Stages of format 1, whose stored models still serve."""
 
 # Each stage's output, and its version. Raise that when the same call would give another result: its
 # artifacts, and those made from them, then get new digests, and the old ones stay as they are.
@@ -24,11 +26,14 @@ _STAGES = {
     "ingest": ("data", 1),
     "split": ("step", 2),
     "hold-out": ("parts", 1),
+    "negatives": ("images.parquet", 1),
+    "unlabelled": ("step", 1),
     "sample": ("step", 1),
     "merge": ("step", 1),
     "train": ("model", 1),
-    "blend": ("model", 1),
-    "refit": ("model", 1),
+    "train-branch": ("model", 1),
+    "class-statistics": ("model", 1),
+    "join": ("model", 1),
     "label": ("candidates.parquet", 1),
     "pool": ("candidates.parquet", 1),
     "fit-thresholds": ("thresholds.parquet", 1),
@@ -42,10 +47,12 @@ _STAGES = {
     "gather": ("detections.parquet", 1),
     "evaluate": ("scores.parquet", 1),
     "agree": ("scores.parquet", 1),
+    "interference": ("scores.parquet", 1),
     "score-labels": ("scores.parquet", 1),
+    **dict.fromkeys(RETIRED, ("model", 1)),
 }
 OUTPUTS = {stage: output for stage, (output, _) in _STAGES.items()}
-TRAININGS = ("train", "train-intermediate")
+TRAININGS = ("train", "train-intermediate", "train-branch")
 VERSIONS = {stage: version for stage, (_, version) in _STAGES.items()}
 
 

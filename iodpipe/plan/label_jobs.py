@@ -34,7 +34,7 @@ class LabelJobs:
         distinct = list({images.table.key: images for images in image_sets}.values())
         return [self.dump(title, teacher, images, distinct[:at]) for at, images in enumerate(distinct)]
 
-    def tables(self, title: str, dumps: list[Input], step: Step) -> dict[str, Input]:
+    def tables(self, title: str, dumps: list[Input], step: Step, *more: str) -> dict[str, Input]:
         """The step's label tables, by name."""
         method = self.method
         pooled = self.jobs.add("pool", title, *dumps, "--images", step.images.table)
@@ -45,7 +45,8 @@ class LabelJobs:
         overlap, options = method.selector.max_overlap, _quality_options(method)
         options += [] if overlap is None else [f"--max-overlap={overlap}"]
         options += ["--labelled", step.labelled] if step.labelled else []
-        union = self.jobs.add("union", title, step.labels, pooled, thresholds, *options)
+        options += ["--frozen"] if method.branch else []
+        union = self.jobs.add("union", title, step.labels, pooled, thresholds, *options, *more)
         return {
             "candidates.parquet": union / "candidates.parquet",
             "thresholds.parquet": thresholds,

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from iodpipe.config.sources import Start
-from iodpipe.detectors.card import CARD, POINTS, PROTOTYPES, WEIGHTS, Card
+from iodpipe.detectors.card import BRANCHES, CARD, PROTOTYPES, STATISTICS, WEIGHTS, Card
 from iodpipe.digests import digest, file_hash
 from iodpipe.errors import UserError
 from iodpipe.plan.job import VERSIONS
 from iodpipe.plan.memo import Memo, stamps
+
+_FORMAT_1_POINTS = "points"  # Nothing reads them, but they are part of such a model's identity.
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class FirstModel:
     prototypes: bool = False
     ancestors: dict[str, str] = field(default_factory=dict)
     """The folders and keys of the models that first learned its classes, as far as they are at hand."""
-    points: bool = False
+    branched: bool = False
 
 
 def first_model(start: Start) -> FirstModel:
@@ -35,15 +37,23 @@ def first_model(start: Start) -> FirstModel:
             raise UserError(f"start: {source} doesn't exist (looked from {Path.cwd()}).")
         found, files = _stock(start.config, source, start.classes) if start.config else _ours(source)
         memo.keep(asdict(found), stamps(files))
-    return FirstModel(**memo.known["value"])
+    return FirstModel(**{key: value for key, value in memo.known["value"].items() if key != _FORMAT_1_POINTS})
 
 
 def _stock(config: Path, checkpoint: Path, classes: list[str] | None) -> tuple[FirstModel, list[Path]]:
     from iodpipe.exchange.stock import Stock  # Only mmengine can read its configs, and it imports torch.
 
     stock = Stock.read(config, checkpoint, classes)
-    key = digest(file_hash(checkpoint), stock.detector, stock.classes, stock.recipe, repr(stock.model))
-    return FirstModel(key, stock.detector, stock.classes, stock.recipe), [checkpoint, *stock.config_files]
+    key = digest(
+        file_hash(checkpoint),
+        stock.detector,
+        stock.classes,
+        stock.recipe,
+        repr(stock.model),
+        *map(repr, stock.branches),
+    )
+    found = FirstModel(key, stock.detector, stock.classes, stock.recipe, branched=bool(stock.branches))
+    return found, [checkpoint, *stock.config_files]
 
 
 def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
@@ -55,13 +65,14 @@ def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
         if not superseded and (other / CARD).is_file() and Card.read(other).groups == card.groups[: step + 1]:
             ancestors[str(other)] = _key(other)
     recipe = card.recipe.model_dump(mode="json")
-    prototypes, points = ((folder / name).exists() for name in (PROTOTYPES, POINTS))
-    found = FirstModel(_key(folder), card.detector, card.classes, recipe, prototypes, ancestors, points)
+    prototypes, branched = (folder / PROTOTYPES).exists(), bool(card.branches)
+    found = FirstModel(_key(folder), card.detector, card.classes, recipe, prototypes, ancestors, branched)
     return found, _files(folder)
 
 
 def _files(folder: Path) -> list[Path]:
-    return [folder / name for name in (CARD, WEIGHTS, PROTOTYPES, POINTS)]
+    points = f"{_FORMAT_1_POINTS}.safetensors"
+    return [folder / name for name in (CARD, WEIGHTS, PROTOTYPES, points, BRANCHES, STATISTICS)]
 
 
 def _key(folder: Path) -> str:

@@ -29,6 +29,8 @@ class Survey:
     groups: list[list[str]] = field(default_factory=list)
     data: list[Splits] = field(default_factory=list)
     """One data set for all steps, or one for each. A start model's may lack any split."""
+    unlabelled: dict[int, Seen] = field(default_factory=dict)
+    """By step."""
     has_start: bool = False
     absent: list[Path] = field(default_factory=list)
     """Sources that have never been seen. Stand-ins let a dry run go on without them."""
@@ -59,7 +61,7 @@ class Surveyor:
 
     def survey(self, config: Experiment, start: FirstModel | None) -> Survey:
         found = self._of_batches(config, start) if config.batches else self._of_one_data_set(config)
-        found.notices += _overlaps(found.data)
+        found.notices += _overlaps(found)
         return found
 
     def _of_one_data_set(self, config: Experiment) -> Survey:
@@ -83,7 +85,8 @@ class Surveyor:
             found.notices += _lacking("start", found.data[0], {0: start.classes})
         for batch in config.batches:
             step = len(found.groups)
-            splits = self._splits(batch.sources(config.data_root), [f"the classes of step {step}"], found)
+            stand_ins = batch.classes or [f"the classes of step {step}"]
+            splits = self._splits(batch.sources(config.data_root), stand_ins, found)
             known = scenario.classes_of(found.groups)
             shown = splits["train"].fingerprint.shown
             for name in set() if found.absent else set(batch.classes or []) - set(shown):
@@ -93,6 +96,11 @@ class Surveyor:
             ]
             found.groups.append(new)
             found.data.append(splits)
+            if batch.unlabelled:
+                folder = config.data_root / batch.unlabelled
+                if not (images := fingerprint(folder, unlabelled=True)):
+                    found.absent.append(folder)
+                found.unlabelled[step] = Seen(folder, images or Fingerprint.of_recipe(str(folder), [], 1))
             _refuse_respellings(splits["train"].source, new, known)
             old = [name for name in known if name in shown]
             if not found.absent:
@@ -153,8 +161,9 @@ def _lacking(where: str, splits: Splits, groups: dict[int, list[str]]) -> list[s
     return notices
 
 
-def _overlaps(data: list[Splits]) -> list[str]:
-    trained = {splits["train"].source: splits["train"].fingerprint for splits in data if "train" in splits}
+def _overlaps(found: Survey) -> list[str]:
+    data = found.data
+    trained = dict([*(splits["train"] for splits in data if "train" in splits), *found.unlabelled.values()])
     held = {
         seen.source: seen.fingerprint for splits in data for split, seen in splits.items() if split != "train"
     }

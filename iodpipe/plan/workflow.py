@@ -16,7 +16,7 @@ from iodpipe.config.execution import images_per_pass
 from iodpipe.digests import digest
 from iodpipe.errors import UserError
 from iodpipe.files import write_text
-from iodpipe.plan.job import STORE, TRAININGS, Job
+from iodpipe.plan.job import RETIRED, STORE, TRAININGS, Job
 from iodpipe.plan.manifest import PLANNED, PUBLISHED
 from iodpipe.plan.project import Project
 
@@ -90,6 +90,9 @@ class Workflow(Frozen):
         """Snakemake sees only markers, and would miss a payload or a link that someone has deleted."""
         for key in self._jobs.keys() - self._complete:
             self._jobs[key].marker.unlink(missing_ok=True)
+        for job in (self._jobs[key] for key in self._complete):
+            if job.stage in RETIRED and not job.marker.exists():  # No rule would make it.
+                job.marker.touch()
         names = [Path("metrics.parquet"), Path(PUBLISHED), *self.project.manifest.links]
         if not all((self.folder / name).exists() for name in names) or self.project.pending():
             for marker in self._view_markers:

@@ -11,7 +11,6 @@ from iodpipe.detectors.card import PROTOTYPES
 from iodpipe.detectors.faster_rcnn.model import load_two_stage
 from iodpipe.replay import features
 from iodpipe.replay.prototypes import Prototypes
-from iodpipe.replay.regions import linear_drift
 
 MOST_REGIONS = 20_000  # A gigabyte of the paper recipe's RoI features, for each model.
 _LEAST_SIGMA = 1e-3  # A class with one box has no radius, and follows its nearest region.
@@ -40,7 +39,4 @@ def compensate(
     old = Prototypes.read(previous / PROTOTYPES, card.classes, settings.layer)
     regions = labels.filter(at_most(MOST_REGIONS))
     before, after = (features.of_boxes(one, regions, settings.layer) for one in (old_detector, detector))
-    if settings.regions:
-        channels = card.recipe.channels if settings.layer == "roi" else before.shape[1]
-        return old.moved(linear_drift(before, after, old.vectors, channels)), card.classes
     return compensated(old, before, after, settings.sigma), card.classes

@@ -11,7 +11,7 @@ from iodpipe.data.tables import at_most
 from iodpipe.detectors.faster_rcnn.matching import match
 from iodpipe.detectors.faster_rcnn.model import FasterRCNN, load_two_stage
 from iodpipe.errors import UserError
-from iodpipe.replay import prototypes, regions
+from iodpipe.replay import prototypes
 from iodpipe.replay.features import BACKGROUND_REGIONS, at_layer, each_image
 from iodpipe.replay.prototypes import BACKGROUND, Prototypes
 
@@ -29,11 +29,10 @@ def extract(model: Path, labels: pl.DataFrame, settings: Replay) -> tuple[Protot
     )
     if real.is_empty():
         raise UserError(f"The labels have no real box of a class that {model} learned in its last step.")
-    sampled = real.filter(at_most(settings.regions or BOXES_PER_CLASS, "class_name"))
+    sampled = real.filter(at_most(BOXES_PER_CLASS, "class_name"))
     labels = labels.with_columns(sampled=pl.int_range(pl.len()).is_in(sampled["row"].implode()))
     labels = labels.filter(pl.col("sampled").any().over("image"))
-    choose = regions.sample if settings.regions else _means
-    return choose(detector, labels, card.classes, settings), card.classes
+    return _means(detector, labels, card.classes, settings), card.classes
 
 
 def _means(detector: FasterRCNN, labels: pl.DataFrame, classes: list[str], settings: Replay) -> Prototypes:
@@ -45,7 +44,7 @@ def _means(detector: FasterRCNN, labels: pl.DataFrame, classes: list[str], setti
     for rows, boxes, pyramid, size in each_image(detector, labels):
         proposals = detector.propose(pyramid, size, BACKGROUND_PROPOSALS)
         empty = proposals.boxes[proposals.present & (match(proposals.boxes, boxes)[0] < BACKGROUND_IOU)]
-        chosen = torch.cat([boxes[0], empty[rng.permutation(len(empty))[:per_image]]])
+        chosen = torch.cat([boxes[0], empty[rng.permutation(len(empty))[:per_image].tolist()]])
         features = at_layer(detector, pyramid, chosen[None], settings.layer)
         names += rows.filter("sampled")["class_name"].to_list()
         found.append(features[: rows.height][rows["sampled"].to_list()])
@@ -57,5 +56,5 @@ def _means(detector: FasterRCNN, labels: pl.DataFrame, classes: list[str], setti
         for at in indices.unique()
     ]
     spread = torch.cat(background)
-    spread = spread[rng.permutation(len(spread))[:BACKGROUND_REGIONS]]
+    spread = spread[rng.permutation(len(spread))[:BACKGROUND_REGIONS].tolist()]
     return Prototypes.joined([*parts, Prototypes.fresh(spread, BACKGROUND)])

@@ -11,7 +11,6 @@ from iodpipe.detectors import folder
 from iodpipe.detectors.card import PROTOTYPES
 from iodpipe.detectors.faster_rcnn.model import load_two_stage
 from iodpipe.errors import UserError
-from iodpipe.replay import regions
 from iodpipe.replay.prototypes import BACKGROUND, Prototypes
 
 
@@ -32,14 +31,10 @@ def replay_loss(classifier: nn.Module, old: Prototypes, new: Prototypes, setting
 
 
 def retrain(classifier: nn.Module, old: Prototypes, new: Prototypes, settings: Replay) -> None:
-    optimiser: torch.optim.Optimizer
-    if settings.regions:
-        optimiser, loss = torch.optim.Adam(classifier.parameters(), settings.lr), regions.balanced_loss
-    else:
-        optimiser, loss = torch.optim.SGD(classifier.parameters(), settings.lr, momentum=0.9), replay_loss
+    optimiser = torch.optim.SGD(classifier.parameters(), settings.lr, momentum=0.9)
     for _ in range(settings.iterations):
         optimiser.zero_grad()
-        loss(classifier, old, new, settings).backward()
+        replay_loss(classifier, old, new, settings).backward()
         optimiser.step()
     if not all(weight.isfinite().all() for weight in classifier.parameters()):
         raise UserError("Retraining the classifier diverged. Lower `replay.lr`.")
@@ -57,8 +52,4 @@ def replay(model: Path, new_file: Path | None, old_file: Path | None, settings: 
             parts = [part._replace(vectors=detector.embed(part.vectors).detach()) for part in parts]
         retrain(detector.head.fc_cls, parts[0], parts[1], settings)
     folder.save_changed(out, model, detector, "replay")
-    if settings.regions:  # There are thousands, and half precision halves the model's folder.
-        carried = regions.thinned(carried._replace(vectors=carried.vectors.half()))
-    else:
-        carried = carried.only(carried.classes != BACKGROUND)
-    carried.write(out / PROTOTYPES, card.classes, settings.layer)
+    carried.only(carried.classes != BACKGROUND).write(out / PROTOTYPES, card.classes, settings.layer)

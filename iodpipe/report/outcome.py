@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from iodpipe.config.metrics import COUNTS
 from iodpipe.config.scenario import classes_of
 from iodpipe.data import tables
 from iodpipe.evaluation.metrics import class_losses
@@ -13,6 +14,8 @@ from iodpipe.plan.manifest import PUBLISHED, Manifest, Run, Variant, in_store, s
 
 BASE = "(base model)"
 COLUMNS = ["old", "new", "all", "Avg", "FPP", "AbsGap", "RelGap"]
+SAFETY = ["Agreement", "WorstLoss", "FalseNew", "OldOnNew_before", "OldOnNew"]
+"""More columns, of what a step did to the old classes and scenes."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,10 @@ class Outcome:
             name: (name, metric) if name in ("old", "new", "all") else ("all", name + suffix)
             for name in COLUMNS
         }
+        cells |= {"Agreement": ("old", "Agreement"), "WorstLoss": ("old", f"WorstLoss{suffix}")}
+        cells |= {name: ("all", name) for name in COUNTS}
         values = {
-            name: pl.col("value").filter(scope=scope, metric=which)
-            for name, (scope, which) in (cells | {"Agreement": ("old", "Agreement")}).items()
+            name: pl.col("value").filter(scope=scope, metric=which) for name, (scope, which) in cells.items()
         }
         return rows.group_by("method", "step", maintain_order=True).agg(
             **{name: value.mean() for name, value in values.items()},
@@ -87,7 +91,10 @@ class Outcome:
 
     def risks(self, run: Run) -> dict[str, int]:
         labels = self.file(run, "labels.parquet")
-        if not labels or "candidates.parquet" not in run.files:
+        frozen = any(
+            one["name"] == run.method and one.get("branch") for one in self.variant.settings["methods"]
+        )
+        if not labels or frozen or "candidates.parquet" not in run.files:
             return {}
         return at_risk(tables.read(labels, tables.LABELS).rows, self.old_classes)
 
@@ -95,7 +102,12 @@ class Outcome:
 def cell(row: dict, column: str) -> str:
     """A mean, with its deviation if there are several seeds."""
     mean, deviation = row[column], row[f"{column}_sd"]
-    return "" if mean is None else f"{mean:z.1f}" + ("" if deviation is None else f" ±{deviation:.1f}")
+    digits = 2 if column in COUNTS else 1
+    return (
+        ""
+        if mean is None
+        else f"{mean:z.{digits}f}" + ("" if deviation is None else f" ±{deviation:.{digits}f}")
+    )
 
 
 def filled(table: pl.DataFrame, columns: list[str]) -> list[str]:

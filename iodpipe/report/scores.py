@@ -6,7 +6,7 @@ import polars as pl
 
 from iodpipe.report import charts
 from iodpipe.report.exports import shown_metrics
-from iodpipe.report.outcome import COLUMNS, Outcome, cell, filled
+from iodpipe.report.outcome import COLUMNS, SAFETY, Outcome, cell, filled
 
 HURT = 2.0
 """A class that has lost more points than this is named."""
@@ -46,7 +46,7 @@ def paper_tables(outcome: Outcome) -> dict[str, dict[str, Any]]:
     found = {}
     for metric in shown_metrics(outcome):
         table = outcome.table(metric)
-        columns = filled(table, [*COLUMNS, "Agreement"])
+        columns = filled(table, [*COLUMNS, *SAFETY])
         rows = [
             [row["method"], row["step"], *(cell(row, name) for name in columns)] for row in table.to_dicts()
         ]

@@ -14,6 +14,8 @@ _MEANINGS = {
     "FPP": "FPP: points lost on step 0's classes.",
     "AbsGap": "AbsGap: points under joint.",
     "Agreement": "Agreement: AP50 against the previous model's detections.",
+    "WorstLoss": "WorstLoss: points lost by the old class that lost most.",
+    "FalseNew": "FalseNew: boxes of new classes per old image.",
 }
 
 
@@ -33,7 +35,7 @@ def show(folder: Path, metric: str | None = None, split: str = "val") -> None:
         )
         print_table(["method", "step", *columns], rows)
         spread = [f"Mean ± deviation of {len(settings['seeds'])} seeds."] * (len(settings["seeds"]) > 1)
-        print(*(_MEANINGS[name] for name in columns if name in _MEANINGS), *spread)
+        print(*(_MEANINGS[name] for name in columns if name in _MEANINGS), *spread, sep="\n")
         for run in outcome.final_runs:
             if risks := outcome.risks(run):
                 print(f"{run.method}: {risk.warning(risks)}")

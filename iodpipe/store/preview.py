@@ -73,7 +73,10 @@ def _image_counts(config: Experiment, survey: Survey) -> list[str]:
                 if config.batches
                 else survey.groups[step]
             )
-            counts.append(str(split_step(data, classes, step, config.images, share)[0].height))
+            images = set(split_step(data, classes, step, config.images, share)[0]["image"])
+            if config.batches and train.fingerprint.negatives:
+                images |= set(data.negatives["image"])
+            counts.append(str(len(images)))
     return counts
 
 

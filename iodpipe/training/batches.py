@@ -1,7 +1,7 @@
 """Every batch of a training run, as a pure function of the labels, the recipe and the seed."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -19,10 +19,15 @@ Batch = list[Any]
 
 
 class Batches:
-    """Item i is iteration i's batch. An image without a label has no row, and so is left out."""
+    """Item i is iteration i's batch. An image without a label is left out, unless it is among the `empty`."""
 
-    def __init__(self, labels: pl.DataFrame, classes: list[str], recipe: Recipe, seed: int) -> None:
-        labels = labels.sort("image", maintain_order=True)
+    def __init__(
+        self, labels: pl.DataFrame, classes: list[str], recipe: Recipe, seed: int, empty: Iterable[str] = ()
+    ) -> None:
+        # Each gets a box with no area, which is padding to every loss.
+        padding = labels.head(1).drop("image").with_columns(pl.col(CORNERS) * 0)
+        padding = pl.DataFrame({"image": list(empty)}, {"image": pl.String}).join(padding, how="cross")
+        labels = pl.concat([labels, padding.select(labels.columns)]).sort("image", maintain_order=True)
         counts = labels.group_by("image", maintain_order=True).len()
         self.paths = counts["image"].to_list()
         self.starts = np.r_[0, counts["len"].cum_sum().to_numpy()]
@@ -53,7 +58,7 @@ class Batches:
 
     def load(self, members: np.ndarray, mirror: np.ndarray, part: np.ndarray | slice = slice(None)) -> Batch:
         """A `part` is padded like the whole batch, since group norm sees the padding."""
-        whole = np.max([self.fitted[index] for index in members], axis=0)
+        whole = np.max([self.fitted[index] for index in members], axis=0).tolist()
         members, mirror = members[part], mirror[part]
         pictures, boxes = zip(*map(self._load, members, mirror), strict=True)
         rows = np.concatenate([np.arange(*self.starts[index : index + 2]) for index in members])

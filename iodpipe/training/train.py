@@ -1,5 +1,6 @@
 """One training path for base, intermediate and joint models, and for every method's students."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,10 +9,11 @@ import polars as pl
 import torch
 
 from iodpipe import hardware, ranks
+from iodpipe.branches.evidence import branch_labels
 from iodpipe.config.detectors import DETECTORS
 from iodpipe.config.execution import Execution
 from iodpipe.config.training import Training
-from iodpipe.data import tables
+from iodpipe.data import images, tables
 from iodpipe.detectors import folder, resnet
 from iodpipe.detectors.card import HISTORY, WEIGHTS, Card
 from iodpipe.detectors.detector import Detector, Learner
@@ -36,6 +38,8 @@ class Start:
     previous: Path | None = None
     imagenet: Path | None = None
     keep_classes: bool = True
+    shared_stages: int = 0
+    """Of a branch, which keeps this many stages of the previous model's backbone frozen."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,16 @@ def train(
     start: Start,
     teaching: Teaching | None = None,
     execution: Execution | None = None,
+    negatives: Sequence[Path] = (),
 ) -> None:
-    """Write into the folder `out` a model of the previous one's classes, then the labels' new ones."""
+    """Write into the folder `out` a model of the previous one's classes, then the labels' new ones.
+
+    `negatives` are tables of images. Those without a real box are trained on as background.
+    """
     execution = execution or Execution()
     in_processes(
-        execution.processes, partial(_train, labels_file, out, settings, seed, start, teaching, execution)
+        execution.processes,
+        partial(_train, labels_file, out, settings, seed, start, teaching, execution, negatives),
     )
 
 
@@ -71,11 +80,16 @@ def _train(
     start: Start,
     teaching: Teaching | None,
     execution: Execution,
+    negatives: Sequence[Path],
 ) -> None:
     labels = _read_labels(labels_file, settings)
+    empty = {path for table in negatives for path in images.listed(table)}
+    empty -= set(labels.rows.filter(source="annotation")["image"].unique())
+    if start.shared_stages and start.previous:
+        labels = branch_labels(labels, Card.read(start.previous).classes)
     device = hardware.prepare_device()
     card, detector = _first_model(labels.classes, settings, seed, start)
-    batches = Batches(labels.rows, card.classes, card.recipe, seed)
+    batches = Batches(labels.rows, card.classes, card.recipe, seed, empty)
     learner: Learner = detector.place(device)
     if teaching:
         teachers = _teachers(card, start, teaching, device)
@@ -107,6 +121,7 @@ def _identity(labels: Path, batches: Batches, card: Card, start: Start, teaching
         [file_hash(file) for file in files if file],
         [Path(path).stat().st_size for path in batches.paths],
         teaching and teaching.alpha,
+        start.shared_stages,
     )
 
 
@@ -123,7 +138,9 @@ def _first_model(classes: list[str], settings: Training, seed: int, start: Start
     )
     torch.manual_seed(seed)
     detector = folder.untrained(card)
-    if old_card:
+    if start.shared_stages:
+        detector.branch_from(old_weights, start.shared_stages)
+    elif old_card:
         detector.inherit(old_weights, keep_classes=start.keep_classes)
     elif card.recipe.weights:
         resnet.load_imagenet(detector.model.backbone, start.imagenet or imagenet_file(card.recipe.weights))

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 
-from iodpipe.plan.job import VERSIONS
+from iodpipe.plan.job import RETIRED, VERSIONS
 from tests.programs import blocks, iodpipe
 from tests.samples import edit_json, make_scenes
 
 
 def test_every_stage_has_help():
-    for stage in VERSIONS:
+    for stage in VERSIONS.keys() - RETIRED:
         assert "--out" in iodpipe(stage, "--help").stdout
 
 

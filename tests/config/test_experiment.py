@@ -148,21 +148,12 @@ def test_another_threshold_keeps_the_presets_veto():
     [
         ({"calibration": "soft"}, "must be `score`"),
         ({"calibration": {"alpha": -1}}, "calibration.alpha"),
-        ({"blend": 1}, "blend"),
+        ({"blend": 0.3}, "`blend` is gone"),
+        ({"refit": False}, "`refit` is gone"),
+        ({"replay": {"regions": 300}}, "`regions` is gone"),
     ],
 )
 def test_a_fault_in_bests_settings_is_named_once(given, message):
     with pytest.raises(UserError, match=message) as raised:
         Method.parse({"name": "best", **given}, "my.yaml")
     assert len(str(raised.value).splitlines()) == 1
-
-
-@pytest.mark.parametrize(
-    ("detector", "refit"), [("gfl", True), ("faster_rcnn", False), ("deformable_detr", False)]
-)
-def test_only_gfl_refits(detector, refit):
-    config = {"name": "my", "data": {"train": "a.json"}, "steps": "1+1", "detector": detector}
-    assert Experiment.parse(config, "my.yaml").methods[0].refit == refit
-    if not refit:
-        with pytest.raises(UserError, match=f"`refit`, which {detector} can't"):
-            Experiment.parse(config | {"methods": {"name": "best", "refit": True}}, "my.yaml")

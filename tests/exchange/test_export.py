@@ -9,14 +9,18 @@ import pytest
 import torch
 from PIL import Image
 
+from iodpipe.branches.model import Branch, Branched, save
 from iodpipe.config.methods import USUAL_OUTPUT
 from iodpipe.data import tables
+from iodpipe.data.images import decode
 from iodpipe.data.tables import CORNERS
+from iodpipe.detectors import folder
+from iodpipe.detectors.card import BranchCard, Card
 from iodpipe.errors import UserError
 from iodpipe.inference.detect import detect
 from tests.detectors import stock, test_deformable_detr
 from tests.programs import blocks, run
-from tests.samples import make_scenes, read
+from tests.samples import make_scenes, read, tiny_recipe
 from tests.stages import call
 
 NAMES = ["cat", "{{fileDirname}} 'd\"", "ü"]
@@ -37,13 +41,50 @@ def model_of(name):
     return stock.saved(Path("model"), detector, [NAMES])
 
 
+def with_branches(name, shared=3):
+    """Two more steps, of which the second also learns the first class again."""
+    _, base = folder.load(model_of(name))
+    card = Card.read(Path("model"))
+    torch.manual_seed(0)
+    photo = torch.from_numpy(decode(PHOTO))[None]
+    usual = base.eval().stages(photo, torch.tensor([[96, 72]]))[0].mean((0, 2, 3)).detach()
+    branches = []
+    for old_classes, classes in ((3, [3]), (4, [0, 4])):
+        recipe = tiny_recipe(precision="fp32", image_size=200)
+        entry = BranchCard(
+            detector="gfl",
+            recipe=recipe,
+            old_classes=old_classes,
+            classes=classes,
+            shared_stages=shared,
+            gated=shared > 0,
+        )
+        branches.append(branch := Branch(entry))
+        head = branch.detector.model.bbox_head
+        for layer in (head.gfl_cls, head.gfl_reg):
+            torch.nn.init.normal_(layer.weight, std=0.08)
+        head.gfl_cls.bias.data += 3
+        if junction := branch.junction:  # So that the gate passes some boxes, lowers some and drops some.
+            junction.whitening += torch.eye(len(junction.whitening))
+            junction.old_whitening += junction.whitening
+            junction.centres += usual
+            junction.old_centres.normal_(std=0.1).add_(usual)
+            junction.limits[classes], junction.known[:] = 6, 1
+            junction.ratio_limit[:], junction.surest[:] = 0.8, 0.9
+            junction.weight.normal_(std=0.1)
+    update = {"groups": [NAMES, ["dog"], ["cow"]], "branches": [branch.card for branch in branches]}
+    save(Path("model"), card.model_copy(update=update), Branched(base, branches))
+    return Path("model")
+
+
 def assert_ours(boxes, scores, classes):
-    ours = detect(Path("model"), [PHOTO], USUAL_OUTPUT).rows
+    found = detect(Path("model"), [PHOTO], USUAL_OUTPUT)
+    ours = found.rows
     assert ours.height == len(scores) > 20
     # As sets, since nearly equal scores may swap.
     theirs = np.c_[boxes, 1000 * np.asarray(scores), classes]
     own = np.c_[
-        ours.select(CORNERS), 1000 * ours["score"], [NAMES.index(name) for name in ours["class_name"]]
+        ours.select(CORNERS), 1000 * ours["score"], [found.classes.index(name) for name in ours["class_name"]]
     ]
     assert abs(own[:, None] - theirs).max(axis=2).min(axis=1).max() < 0.1
 
@@ -72,6 +113,18 @@ def test_mmdets_own_api_gives_our_detections(name):
     assert_ours(*found_in_mmdet(sys.executable, check))
 
 
+@pytest.mark.parametrize(
+    ("name", "shared"),
+    [("gfl", 4), ("faster_rcnn", 3), ("deformable_detr", 2), ("gfl", 0)],
+)
+def test_mmdet_gives_our_detections_with_branches(name, shared):
+    call("export", with_branches(name, shared), "--out=exported")
+    assert sorted(path.name for path in Path("exported").glob("*.py")) == ["config.py", "mmdet_extras.py"]
+    boxes, scores, classes = found_in_mmdet(sys.executable, "")
+    assert {3, 4} < set(classes)
+    assert_ours(boxes, scores, classes)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif("IODPIPE_STOCK_PYTHON" not in os.environ, reason="needs compiled mmcv: make test-stock")
 @pytest.mark.parametrize("name", ["gfl", "faster_rcnn", "deformable_detr"])
@@ -82,12 +135,13 @@ def test_with_compiled_mmcv_and_no_iodpipe(name):
     assert_ours(*found_in_mmdet(os.environ["IODPIPE_STOCK_PYTHON"], check))
 
 
-def test_onnxruntime_gives_our_detections_at_any_size():
-    call("export", model_of("gfl"), "--out=model.onnx")
-    for size in [(96, 72), (50, 300), (640, 640)]:
+@pytest.mark.parametrize("make", [model_of, with_branches])
+def test_onnxruntime_gives_our_detections_at_any_size(make):
+    call("export", make("gfl"), "--out=model.onnx")
+    for size in [(96, 72), (120, 300), (640, 640)]:
         Image.open("photos/000001.jpg").resize(size).save(PHOTO)
         exec(IN_ONNXRUNTIME, scope := {})
-        assert scope["facts"]["classes"] == NAMES
+        assert scope["facts"]["classes"][:3] == NAMES
         assert_ours(scope["boxes"], scope["scores"], scope["classes"])
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import polars as pl
 
 from iodpipe.data import tables
-from iodpipe.labels.risk import at_risk, scarce
+from iodpipe.labels.risk import at_risk
 from tests.samples import candidates
 from tests.stages import call
 
@@ -26,20 +26,6 @@ def test_only_real_boxes_and_confident_labels_of_their_own_objects_protect_a_cla
     )
     old = ["common", "rare", "noise", "lookalike", "replayed", "absent"]
     assert at_risk(labels, old) == {"rare": 9, "noise": 0, "lookalike": 0, "absent": 0}
-
-
-def test_scarcity_counts_images_and_targets_against_the_median_new_class():
-    images = {"few": 2, "usual": 10, "many": 90, "half": 5, "more": 6}
-    labels = pl.concat(
-        [
-            *(boxes(name, count, 1) for name, count in images.items()),
-            *(boxes("crowded", 1, 1, x=x) for x in range(20)),
-            boxes("proposed", 20, 1),
-        ]
-    ).with_columns(role=pl.col("class_name").replace_strict({"proposed": "proposal"}, default="target"))
-    old = ["half", "more", "crowded", "proposed", "absent"]
-    assert scarce(labels, old, ["few", "usual", "many"]) == ["half", "crowded", "proposed", "absent"]
-    assert scarce(labels, ["few", "usual", "many"], []) == ["few"]
 
 
 def test_union_names_them_before_any_training(here, capsys):

@@ -1,7 +1,6 @@
 """Steps that each have their own data."""
 
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import polars as pl
@@ -12,23 +11,12 @@ from iodpipe.errors import UserError
 from iodpipe.evaluation.score import score_files
 from iodpipe.plan.manifest import PUBLISHED, Manifest
 from iodpipe.plan.project import Project
-from tests.samples import LEARNING, TINY, TINY_RCNN, edit_json, make_scenes, read
+from tests.samples import LEARNING, TINY, TINY_RCNN, edit_json, make_batch, make_scenes, read
 from tests.stages import call, run_plan
 
 BASE = {"train": TINY | LEARNING | {"epochs": 10}}
 JANUARY, MARCH, MAY = ({"train": f"{month}/annotations.json"} for month in ("january", "march", "may"))
 TWO = BASE | {"steps": [JANUARY | {"val": "val/annotations.json"}, MARCH]}
-
-
-def batch(folder, classes, seed, count=24):
-    """Every batch has the same file names, and declares every class."""
-    file = make_scenes(folder, count, seed)
-    edit_json(
-        file,
-        lambda c: c.update(
-            annotations=[box for box in c["annotations"] if CLASSES[box["category_id"]] in classes]
-        ),
-    )
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +26,7 @@ def finished(tmp_path_factory):
         for seed, (name, classes) in enumerate(
             {"january": CLASSES[:2], "val": CLASSES[:2], "march": ["cross"], "may": ["kite"]}.items()
         ):
-            batch(folder / name, classes, seed)
+            make_batch(folder / name, classes, seed)
         run_plan(TWO)
     return folder
 
@@ -87,11 +75,7 @@ def test_next_months_batch_reruns_nothing_and_needs_no_old_data(capsys):
     assert run_plan(TWO) == []
     ran = run_plan(TWO | {"steps": [*TWO["steps"], MAY]})
     assert [job.title for job in ran if "step 2" not in job.title] == []
-    assert set(table(2, "candidates").select("class_name", "step").rows()) == {
-        ("arch", 0),
-        ("ball", 0),
-        ("cross", 1),
-    }
+    assert set(table(2, "candidates")["class_name"]) == {"arch", "ball", "cross"}
     assert (scores(1), list(scores(2))) == (before, ["kite"])
     assert "Agreement" in pl.read_parquet("results/my/metrics.parquet").filter(step=2, scope="old")["metric"]
     call("report", "results/my")
@@ -132,7 +116,7 @@ def test_real_boxes_of_old_classes_win_and_a_review_is_final():
 
 
 def test_a_hold_out_scores_no_old_class_on_images_that_were_trained_on():
-    batch(Path("again"), CLASSES[:3], 0)  # January's images, now with one more class.
+    make_batch(Path("again"), CLASSES[:3], 0)  # January's images, now with one more class.
     ran = run_plan(
         TWO | {"steps": [TWO["steps"][0], {"train": "again/annotations.json"}], "increment": {"epochs": 1}}
     )
@@ -145,7 +129,7 @@ def test_a_hold_out_scores_no_old_class_on_images_that_were_trained_on():
     ("classes", "more"), [(3, {}), (3, {"val": MARCH["train"]}), (2, {"complete": True})]
 )
 def test_an_earlier_hold_out_is_never_trained_on_under_another_name(classes, more):
-    batch(Path("again"), CLASSES[:classes], 0, 30)  # January's 24 images, and six more.
+    make_batch(Path("again"), CLASSES[:classes], 0, 30)  # January's 24 images, and six more.
     run_plan(
         {"steps": [JANUARY, {"train": "again/annotations.json"} | more], "train": TINY, "methods": "finetune"}
     )
@@ -158,7 +142,7 @@ def test_an_earlier_hold_out_is_never_trained_on_under_another_name(classes, mor
 
 def test_after_a_review_one_model_labels_each_class_and_old_images_are_no_obstacle():
     def teachers(config, step):
-        jobs = Project(config, Path("next.yaml")).jobs.values()
+        jobs = Project(config | {"methods": "psedet"}, Path("next.yaml")).jobs.values()
         return [job.title[-1] for job in jobs if job.stage == "label" and f"step {step}," in job.title]
 
     steps = [*TWO["steps"], MARCH | {"complete": True}]
@@ -195,7 +179,7 @@ def test_what_must_fail_is_known_before_any_job(change, message):
 
 
 def test_notices_and_a_steps_own_classes():
-    batch(Path("rich"), CLASSES[2:], 7)
+    make_batch(Path("rich"), CLASSES[2:], 7)
     step = {"train": "rich/annotations.json", "val": "rich/annotations.json", "classes": ["star", "kite"]}
     config = {
         "start": "results/my/best/seed0/step0/model",
@@ -209,7 +193,7 @@ def test_notices_and_a_steps_own_classes():
 
 
 def test_a_few_old_boxes_dont_make_a_whole_hold_out_labelled_for_their_class():
-    batch(Path("mixed"), ["arch", "cross"], 5, 40)
+    make_batch(Path("mixed"), ["arch", "cross"], 5, 40)
     edit_json(
         Path("mixed/annotations.json"),
         lambda c: c.update(annotations=[box for box in c["annotations"] if box["image_id"] % 2]),
@@ -259,7 +243,9 @@ def test_a_start_model_is_step_0_and_its_ancestors_label_their_own_classes():
     shutil.copytree(last, "copy")
 
     def teachers(start):
-        jobs = Project({"start": str(start), "steps": [MAY]}, Path("next.yaml")).jobs.values()
+        jobs = Project(
+            {"start": str(start), "steps": [MAY], "methods": "psedet"}, Path("next.yaml")
+        ).jobs.values()
         return sum(job.stage == "label" for job in jobs)
 
     assert (teachers(last), teachers("copy")) == (2, 1)
@@ -324,40 +310,17 @@ def test_faults_are_named(config, message):
         Project({"steps": [MAY]} | config, Path("my.yaml"))
 
 
-def test_best_on_two_stages_uses_the_parts_that_the_data_allows():
-    run_plan({"name": "first", "steps": [JANUARY], "detector": "faster_rcnn", "train": TINY_RCNN})
-
-    def stages(**config):
-        project = Project({"start": "results/first/best/seed0/step0/model"} | config, Path("my.yaml"))
-        counts = Counter(job.stage for job in project.jobs.values())
-        return [counts[stage] for stage in ("train", "teacher-targets", "blend", "drift")], str(
-            project.notices
-        )
-
-    review = JANUARY | {"complete": True}
-    assert stages(steps=[MARCH, review, MAY])[0] == [3, 2, 3, 3]
-    Path("results/first/best/seed0/step0/model/prototypes.safetensors").unlink()
-    counts, notices = stages(steps=[MARCH])
-    assert counts == [1, 1, 1, 0]
-    assert "would forget less with prototypes" in notices
-
-
-def test_best_on_gfl_keeps_points_wherever_it_can_get_them():
-    run_plan({"name": "first", "steps": [JANUARY], "methods": ["psedet", "best"], "train": TINY})
-
-    def refits(**config):
-        project = Project({"train": TINY} | config, Path("my.yaml"))
+def test_best_keeps_class_statistics_wherever_it_can_get_them():
+    def has_means(**config):
+        project = Project(config, Path("next.yaml"))
         assert not project.obstacles
-        return sum(job.stage == "refit" for job in project.jobs.values())
+        return any(job.stage == "class-statistics" for job in project.jobs.values())
 
-    bare, with_points = (f"results/first/{method}/seed0/step0/model" for method in ("psedet", "best"))
-    assert Path(with_points, "points.safetensors").exists()
-    assert refits(start={"model": with_points, "train": JANUARY["train"]}, steps=[MARCH]) == 1
-    assert refits(start={"model": bare, "train": JANUARY["train"]}, steps=[MARCH]) == 2
-    assert refits(start=bare, steps=[MARCH]) == 1
-    assert refits(steps=[JANUARY, MARCH], methods={"name": "best", "refit": False}) == 0
-
+    start = {"model": "results/my/best/seed0/step0/model"}
+    assert Path(start["model"], "class_statistics.safetensors").exists()
+    assert has_means(start=start | JANUARY, steps=[MARCH])
+    assert not has_means(start=start, steps=[MARCH])
     shutil.rmtree("january")
-    assert refits(steps=[JANUARY, MARCH]) == 2
-    shutil.rmtree("results/_store/refit")
-    assert refits(steps=[JANUARY, MARCH]) == 1
+    assert has_means(**TWO)
+    shutil.rmtree("results/_store/class-statistics")
+    assert not has_means(**TWO)

@@ -10,9 +10,11 @@ def test_digests_stay_as_released(here):
     found = {
         method: digest(
             sorted(
-                Project(
+                key
+                for key, job in Project(
                     {"data": data, "steps": "2+2x2", "methods": method, "detector": detector}, Path("x")
-                ).jobs
+                ).jobs.items()
+                if job.stage != "interference"
             )
         )
         for detector, method in [("gfl", "psedet"), ("faster_rcnn", "fachd")]

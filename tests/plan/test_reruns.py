@@ -69,6 +69,7 @@ def test_alpha_reruns_only_students_and_what_follows():
         "predict",
         "gather",
         "evaluate",
+        "interference",
     }
 
 
@@ -111,7 +112,7 @@ def test_a_training_box_reruns_the_steps_that_can_see_it():
 def test_a_validation_box_reruns_only_evaluation():
     before = plan()
     move_a_box(Path("val/annotations.json"), "star")
-    assert stages(plan(), before) == {"ingest": 1, "evaluate": 6}
+    assert stages(plan(), before) == {"ingest": 1, "evaluate": 6, "interference": 4}
 
 
 def test_a_validation_image_reruns_prediction_and_a_training_image_training():
@@ -167,7 +168,8 @@ def test_an_intermediate_model_waits_for_no_other_model_unless_it_starts_from_on
     ],
 )
 def test_a_setting_of_fachd_reruns_only_its_own_stage_and_what_follows(change, expected):
-    assert stages(fachd(**change), fachd()) == dict.fromkeys([*expected, "predict", "gather", "evaluate"], 1)
+    scoring = ["predict", "gather", "evaluate", "interference"]
+    assert stages(fachd(**change), fachd()) == dict.fromkeys([*expected, *scoring], 1)
 
 
 def test_only_split_stands_between_the_annotations_and_a_model():
@@ -175,7 +177,7 @@ def test_only_split_stands_between_the_annotations_and_a_model():
         return any(need.stage == "ingest" for need in job.needs)
 
     readers = {job.stage for job in (plan() | fachd()).values() if reads_ingested_data(job)}
-    assert readers == {"split", "predict", "evaluate"}
+    assert readers == {"split", "predict", "evaluate", "interference"}
 
 
 def test_scored_labels_yield_to_the_validation_images_own_boxes():
@@ -186,7 +188,7 @@ def test_scored_labels_yield_to_the_validation_images_own_boxes():
 
 
 def test_an_intermediate_model_starts_from_the_previous_where_imagenet_wouldnt_fit():
-    jobs = plan(detector="faster_rcnn", methods="best", steps="2+2", train={"pixels": {"bgr": True}})
+    jobs = plan(detector="faster_rcnn", methods="fachd", steps="2+2", train={"pixels": {"bgr": True}})
     (second,) = (job for job in jobs.values() if job.stage == "train-intermediate")
     assert "--previous" in second.args
 

@@ -6,6 +6,7 @@ import pytest
 
 from iodpipe.config.settings import read_config
 from iodpipe.errors import UserError
+from iodpipe.plan.job import TRAININGS
 from iodpipe.plan.project import Project
 from tests.programs import ROOT, iodpipe
 from tests.samples import TINIES, make_scenes
@@ -102,7 +103,7 @@ def test_a_sweep_runs_and_its_metrics_tell_the_runs_apart(here, capsys):
         "shard_size": 3,
     }
     ran = run_plan(config)
-    assert sum(job.stage == "train" for job in ran) == 2 * (1 + 1 + 2)
+    assert sum(job.stage in TRAININGS for job in ran) == 2 * (1 + 1 + 2)
     metrics = pl.read_parquet("results/my/metrics.parquet")
     assert not metrics.drop("value").is_duplicated().any()
     last = metrics.group_by("detector", "scenario").agg(pl.col("step").max()).sort("detector", "scenario")
@@ -141,7 +142,7 @@ def test_plan_prints_steps_and_jobs_and_runs_nothing(here):
     (here / "my.yaml").write_text("data: {train: train/annotations.json}\nsteps: 2+1\nimages: disjoint\n")
     output = iodpipe("plan", "my.yaml").stdout
     assert re.search(r"0 +11 +2 +arch, ball\s+1 +6 +1 +cross", output)  # Less 3 that are held out.
-    assert re.search(r"train +2 +0 +2", output)
+    assert re.search(r"train-branch +1 +0 +1", output)
     assert [path.name for path in Path("results").rglob("*") if path.is_dir()] == ["_store", "sources"]
 
     call(*Project(read_config(here / "my.yaml"), here / "my.yaml").pending()[0].command)

@@ -85,6 +85,9 @@ def publish_large(rng):
         elif job.stage == "evaluate":
             rows = [(name, metric, rng.uniform(20, 60)) for name in CLASSES for metric in METRICS]
             tables.write(job.out, pl.DataFrame(rows, tables.SCORES, orient="row"))
+        elif job.stage == "interference":
+            rows = [(name, "FalseNew", rng.uniform(0, 0.1)) for name in CLASSES[40:]]
+            tables.write(job.out, pl.DataFrame(rows, tables.SCORES, orient="row"))
         elif job.out.name == "model":
             tables.write(
                 job.out / HISTORY, pl.DataFrame({"iteration": np.arange(9000), "loss": rng.random(9000)})

@@ -200,7 +200,8 @@ def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(p
 
     output = snakemake(project, short | {"methods": [{"name": "psedet", "calibration": {"alpha": 5}}]})
     assert jobs(output) == [
-        f"{rule}: psedet seed 0 step 1" for rule in ("evaluate", "gather", "predict", "train", "union")
+        f"{rule}: psedet seed 0 step 1"
+        for rule in ("evaluate", "gather", "interference", "predict", "train", "union")
     ]
     assert (STEPS / "step1/labels.parquet").resolve() != original
     assert not Path("results/tiny/joint").exists()
@@ -212,7 +213,9 @@ def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(p
 
 def test_a_changed_validation_box_reruns_only_evaluation(project):
     move_a_box(Path(CONFIG["data"]["val"]), "arch")
-    assert [job.split(":")[0] for job in jobs(snakemake(project, CONFIG))] == ["evaluate"] * 4 + ["ingest"]
+    assert [job.split(":")[0] for job in jobs(snakemake(project, CONFIG))] == ["evaluate"] * 4 + [
+        "ingest"
+    ] + ["interference"] * 2
 
 
 def test_deleted_links_and_payloads_come_back(project):
@@ -306,11 +309,14 @@ def test_a_users_file_inherits_nothing_from_the_demo(here):
     assert [job for job in planned if job.startswith(("train", "fetch", "scenes"))] == [
         "fetch_weights: timm/resnet18.tv_in1k",
         "train: base seed 0 step 0",
-        "train: best seed 0 step 1",
+        "train_branch: best seed 0 step 1",
     ]
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda file: file.stem)
+FROM_IMAGENET = [file for file in sorted(ROOT.glob("experiments/*.yaml")) if "start:" not in file.read_text()]
+
+
+@pytest.mark.parametrize("file", FROM_IMAGENET, ids=lambda file: file.stem)
 def test_every_experiment_plans_without_its_data(here, file):
     output = snakemake(here, None, "--dry-run", "--configfile", file)
     assert any(re.fullmatch(r"train: .*base seed 0 step 0", job) for job in jobs(output))

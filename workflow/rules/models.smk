@@ -4,11 +4,13 @@
 MODEL_STAGES = {
     "train": (16000, 1440),
     "train-intermediate": (16000, 1440),
+    "train-branch": (16000, 1440),
     "label": (12000, 240),
     "teacher-targets": (12000, 240),
     "prototypes": (16000, 240),
     "drift": (16000, 240),
-    "refit": (16000, 120),
+    "class-statistics": (12000, 120),
+    "join": (12000, 120),
     "predict": (12000, 120),
 }
 

@@ -9,16 +9,18 @@ CPU_STAGES = {
     "ingest": (4000, 120, False),  # It decodes every image.
     "hold-out": (2000, 10, True),
     "split": (2000, 10, True),
+    "negatives": (2000, 10, True),
+    "unlabelled": (4000, 120, False),
     "sample": (2000, 10, True),
     "merge": (2000, 10, True),
     "pool": (4000, 10, True),
     "fit-thresholds": (2000, 10, True),
     "union": (4000, 10, True),
-    "blend": (4000, 10, True),
     "replay": (8000, 30, False),
     "gather": (2000, 10, True),
     "evaluate": (4000, 30, True),
     "agree": (4000, 30, True),
+    "interference": (4000, 30, True),
     "score-labels": (4000, 30, True),
 }
 

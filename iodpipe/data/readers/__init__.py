@@ -20,6 +20,13 @@ def read_listing(source: Path) -> Listing:
     return listing
 
 
+def images_alone(folder: Path) -> Listing:
+    """A folder's images, whatever labels lie beside them."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder. `unlabelled` takes a folder of images.")
+    return Listing(images=dict.fromkeys(images.listed(folder)), files=list(folder.glob("**/")))
+
+
 def _by_format(source: Path) -> Listing:
     if not source.exists():
         raise UserError(f"{source} doesn't exist (looked from {Path.cwd()}). {SOURCES}")

@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from iodpipe.config.methods import PRESETS
 from iodpipe.config.recipes import Recipe
 from iodpipe.detectors.kind import RESNET_50_WITH_SGD, DetectorKind
 
@@ -41,10 +40,4 @@ KIND = DetectorKind(
     increments={"paper": {"epochs": 15, "drop_after": (9,), "batch_size": 16, "backbone_lr_scale": 0.1}},
     assigners=("max_iou",),
     two_stage=True,
-    # Under a softmax the new classes push the old ones down, which only a replay undoes.
-    best={
-        **PRESETS["fachd"],
-        "blend": PRESETS["best"]["blend"],
-        "replay": {"regions": 300, "lr": 3e-4, "new_weight": 1, "background_weight": 2},
-    },
 )

@@ -104,9 +104,6 @@ class FasterRCNN(Detector):
         new = old[:-1].mean(0).expand_as(fresh[len(old) :])
         return torch.cat([old[:-1], new, old[-1:]])
 
-    def old_rows(self, key: str, old: int, now: int) -> list[int]:
-        return [*range(old - 1), now - 1] if "fc_cls" in key else super().old_rows(key, old, now)
-
     def anchors(self, pyramid: Pyramid, sizes: Tensor) -> Anchors:
         with self.autocast(sizes):
             score_maps, delta_maps = self.model.rpn_head(pyramid)
@@ -181,4 +178,8 @@ def load_two_stage(model: Path) -> tuple[Card, FasterRCNN]:
     card, detector = folder.load(model)
     if not isinstance(detector, FasterRCNN):
         raise UserError(f"{model} is a {card.detector} model, which has no regions. This needs faster_rcnn.")
+    if card.branches:
+        raise UserError(
+            f"{model} has branches, whose classes have no regions. This needs a plain faster_rcnn."
+        )
     return card, detector

@@ -2,7 +2,6 @@
 
 from pydantic import PositiveInt
 
-from iodpipe.config.methods import PRESETS
 from iodpipe.config.recipes import Recipe
 from iodpipe.detectors.kind import RESNET_50_WITH_SGD, DetectorKind
 
@@ -28,6 +27,4 @@ KIND = DetectorKind(
         ),
     },
     assigners=("dynamic", "atss"),
-    refits=True,
-    best=PRESETS["best"] | {"refit": True},
 )

@@ -46,9 +46,10 @@ class GFL(Detector):
             "scales_per_octave": 1,
             "strides": STRIDES,
         }
+        neck = {"start_level": 0, "add_extra_convs": "on_output", "num_outs": len(STRIDES)}
         return {
             "type": "GFL",
-            **resnet.mmdet_config(recipe, start_level=1, add_extra_convs="on_output", num_outs=len(STRIDES)),
+            **resnet.mmdet_config(recipe, first_stage=1, **neck),
             "bbox_head": {
                 "type": "GFLHead",
                 "num_classes": num_classes,

@@ -1,0 +1,61 @@
+"""The config and the weights of a model with branches, in mmdet's terms, and back."""
+
+from typing import Any
+
+from mmengine import ConfigDict
+from torch import Tensor
+
+from iodpipe.branches.in_mmdet import TYPE, BranchedDetector
+from iodpipe.branches.model import Branched
+from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.detectors.card import Card
+from iodpipe.detectors.resnet import stage_channels
+
+Weights = dict[str, Tensor]
+_BASE, _BRANCHES = "base.model.", "branches."
+
+
+def to_mmdet(card: Card, whole: Branched) -> tuple[dict[str, Any], Weights]:
+    base, branches = whole.base.mmdet_config(len(card.base_classes)), []
+    first, *_, last = stage_channels(card.recipe)
+    for entry, branch in zip(card.branches, whole.branches, strict=True):
+        junction = {"old_classes": entry.old_classes, "channels": (first, last)}
+        branches.append(
+            {
+                "model": branch.detector.mmdet_config(len(entry.classes)),
+                "classes": entry.classes,
+                "shared_stages": entry.shared_stages,
+                "junction": junction if entry.gated else None,
+            }
+        )
+    config = {
+        **{key: base.pop(key) for key in ("data_preprocessor", "backbone")},
+        "base": {"model": base, "classes": list(range(len(card.base_classes)))},
+        "branches": branches,
+        "test_cfg": {"score_thr": USUAL_OUTPUT.min_score, "nms_iou": whole.nms_iou},
+    }
+    values = {
+        key if key.startswith("backbone.") else _BASE + key: weight
+        for key, weight in whole.base.model.state_dict().items()
+    }
+    values |= {
+        _BRANCHES + key.replace(".detector.", ".", 1): one for key, one in whole.branches.state_dict().items()
+    }
+    weights = BranchedDetector(**ConfigDict(config)).state_dict()  # It has the layers' versions.
+    weights.update({key: values[key] for key in weights})
+    return {"type": TYPE, **config}, weights
+
+
+def base_config(model: ConfigDict) -> ConfigDict:
+    return ConfigDict(model.base.model | {key: model[key] for key in ("data_preprocessor", "backbone")})
+
+
+def split_weights(weights: Weights) -> tuple[Weights, Weights]:
+    """Those of the base model, and those of `Branched.branches`."""
+    base = {key.removeprefix(_BASE): one for key, one in weights.items() if not key.startswith(_BRANCHES)}
+    branches = {
+        key.removeprefix(_BRANCHES).replace(".model.", ".detector.model.", 1): one
+        for key, one in weights.items()
+        if key.startswith(_BRANCHES)
+    }
+    return base, branches
