@@ -2,6 +2,8 @@ VERSION := $(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 STOCK ?= .stock
+# A file's tests share their fixtures, so they stay in one process.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 .PHONY: install demo test test-slow test-slurm test-install test-stock test-cuda lint yardstick bench bench-gpu
 
@@ -26,10 +28,10 @@ demo: $(INSTALLED)
 	$(BIN)/snakemake --cores all --quiet rules progress host
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow and not slurm and not install'
+	$(PYTEST) -m 'not slow and not slurm and not install'
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 test-slurm: $(INSTALLED)
 	scripts/with_slurm.sh $(BIN)/pytest tests/cluster
@@ -52,6 +54,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow
 
 yardstick: $(INSTALLED)

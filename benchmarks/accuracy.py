@@ -21,9 +21,9 @@ import yaml
 from benchmarks.turns import PROCESSES
 from iodpipe.cli.app import app
 from iodpipe.config.settings import read_config
-from iodpipe.plan.manifest import PLANNED
 from iodpipe.plan.project import Project
 from iodpipe.report.view import publish
+from iodpipe.storage.manifest import PLANNED
 
 
 def run(*words: str) -> None:
@@ -38,10 +38,11 @@ def main(files: list[Path], jobs: int, overrides: dict[str, object]) -> None:
     started = time.monotonic()
     projects = [Project(read_config(file) | overrides, file) for file in files]
     for project in projects:
-        if project.obstacles:
-            raise SystemExit("\n".join(project.obstacles))
+        if project.errors:
+            raise SystemExit("\n".join(project.errors))
         project.manifest.write(project.folder / PLANNED)  # For `status` and `clean`.
     pending = {job.digest: job for project in projects for job in project.pending()}
+    commands = {job.digest: project.command(job) for project in projects for job in project.pending()}
     order = TopologicalSorter(
         {key: {need.digest for need in job.needs} & pending.keys() for key, job in pending.items()}
     )
@@ -53,7 +54,7 @@ def main(files: list[Path], jobs: int, overrides: dict[str, object]) -> None:
             in_order = [key for key in pending if key in ready]  # The first file first.
             for key in in_order[: jobs - len(running)]:
                 ready.remove(key)
-                running[pool.submit(run, *pending[key].command)] = key
+                running[pool.submit(run, *commands[key])] = key
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 key = running.pop(future)
                 if error := future.exception():

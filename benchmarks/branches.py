@@ -10,9 +10,9 @@ import statistics
 import time
 from pathlib import Path
 
-from iodpipe.branches.model import Branched, load
-from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data.images import listed
+from iodpipe.detectors.branched import Branched, load
 from iodpipe.inference.detect import detect_with
 
 STEPS, TURNS, IMAGES = (0, 1, 4), 5, 40

@@ -18,10 +18,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import training
 from benchmarks.case import Case
-from iodpipe import hardware
-from iodpipe.config.detectors import DETECTORS
 from iodpipe.data import scenes, tables
 from iodpipe.detectors import folder
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.runtime import hardware
 from iodpipe.training.batches import Batches
 from iodpipe.training.train import Start
 

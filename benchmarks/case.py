@@ -8,14 +8,14 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from iodpipe.config.detectors import DETECTORS
-from iodpipe.config.training import Training
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.readers import read_listing
 from iodpipe.data.split import split_step
 from iodpipe.detectors import folder
 from iodpipe.detectors.card import WEIGHTS, Card
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.training.settings import Training
 
 
 @dataclass(frozen=True)

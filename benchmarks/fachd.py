@@ -12,14 +12,15 @@ from mmengine import ConfigDict
 from benchmarks import stock, training
 from benchmarks.case import Case, weights_of
 from benchmarks.turns import Side, Tick, Timing
-from iodpipe.config.detectors import DETECTORS
 from iodpipe.detectors.card import Card
-from iodpipe.distillation import cache
-from iodpipe.distillation.cross_head import OVERLAP_OF_R2, combine, cross_head_loss
-from iodpipe.distillation.student import DRAWN_REGIONS
-from iodpipe.distillation.teachers import BEST_REGIONS, Teachers
-from iodpipe.hardware import prepare_device
-from iodpipe.training.train import Start, Teaching
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.methods.distillation import cache
+from iodpipe.methods.distillation.cross_head import OVERLAP_OF_R2, combine, cross_head_loss
+from iodpipe.methods.distillation.student import DRAWN_REGIONS
+from iodpipe.methods.distillation.teachers import BEST_REGIONS, Teachers
+from iodpipe.methods.distillation.teaching import Teaching
+from iodpipe.runtime.hardware import prepare_device
+from iodpipe.training.train import Start
 
 
 def sides(case: Case) -> dict[str, Side]:

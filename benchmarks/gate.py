@@ -15,17 +15,17 @@ from pathlib import Path
 import polars as pl
 from PIL import Image, ImageEnhance
 
-from iodpipe.branches.model import Branched, Model, load
-from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
 from iodpipe.data.tables import CORNERS
+from iodpipe.detectors.branched import Branched, Model, load
 from iodpipe.detectors.card import Card
 from iodpipe.evaluation.diagnostics import CONFIDENT
 from iodpipe.inference.detect import detect_with
-from iodpipe.plan.manifest import in_store
-from iodpipe.printing import print_table
+from iodpipe.messages.printing import print_table
 from iodpipe.report.outcome import Outcome
+from iodpipe.storage.manifest import in_store
 
 PASTED = 300
 

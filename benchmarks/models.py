@@ -12,9 +12,10 @@ import torch
 from benchmarks import fachd, training, views
 from benchmarks.case import Case
 from benchmarks.turns import Pace, compare
-from iodpipe import hardware
 from iodpipe.data import scenes
+from iodpipe.runtime import hardware
 
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 WORK = {
     "gfl": ("gfl", training),
     "faster_rcnn": ("faster_rcnn", training),
@@ -40,7 +41,10 @@ def sizes(work: str, recipe: str, turns: int) -> tuple[int | None, int, Pace]:
 def measure(work: str, recipe: str, source: Path, folder: Path, turns: int) -> None:
     (detector, module), (batch, images, pace) = WORK[work], sizes(work, recipe, turns)
     case = Case.make(folder, source, detector, recipe, batch, images)
-    timings = compare(module.sides(case), pace)
+    sides = module.sides(case)
+    if not hardware.has_bf16(DEVICE):  # Emulated, it would take hours.
+        del sides["stock with bf16"]
+    timings = compare(sides, pace)
     timings = fachd.with_caching(case, timings) if module is fachd else timings
     for side, (seconds, peak) in timings.items():
         ms, speed = 1000 * seconds / (images if module is views else 1), timings["stock"].seconds / seconds
@@ -54,7 +58,7 @@ def main() -> None:
     parser.add_argument("--source", type=Path, help="by default, generated scenes")
     parser.add_argument("--turns", type=int, default=3)
     given = parser.parse_args()
-    machine = hardware.describe(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    machine = hardware.describe(DEVICE)
     print(f"{machine}, torch {torch.__version__}, {given.source or 'generated scenes'}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         if not given.source:

@@ -9,9 +9,9 @@ import torch
 from mmengine import Config
 from mmengine.runner import Runner
 
-from iodpipe.config.detectors import DETECTORS
-from iodpipe.config.training import Training
 from iodpipe.detectors.detector import Detector
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.training.settings import Training
 
 CONFIGS = Path(mmdet.__file__).parent / ".mim/configs"
 SHIPPED = {

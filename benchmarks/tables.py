@@ -14,11 +14,11 @@ import polars as pl
 
 from benchmarks import generated
 from benchmarks.turns import Pace, Tick, compare
-from iodpipe.config.methods import Selector
 from iodpipe.data import tables
 from iodpipe.evaluation.metrics import by_scope
 from iodpipe.evaluation.score import score_files
-from iodpipe.labels.thresholds import fit_thresholds
+from iodpipe.methods.pseudo_labels.settings import Selector
+from iodpipe.methods.pseudo_labels.thresholds import fit_thresholds
 
 QUEUE = 100
 

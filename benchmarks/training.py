@@ -13,8 +13,8 @@ from mmengine.hooks import Hook
 from benchmarks import stock
 from benchmarks.case import Case, weights_of
 from benchmarks.turns import Side, Tick
-from iodpipe import hardware
 from iodpipe.detectors import fusion
+from iodpipe.runtime import hardware
 from iodpipe.training import train, watch
 
 

@@ -10,7 +10,7 @@ from mmengine import Config
 from benchmarks import stock
 from benchmarks.case import Case, weights_of
 from benchmarks.turns import Side, Tick
-from iodpipe.config.methods import Views
+from iodpipe.config.views import Views
 from iodpipe.data import tables
 from iodpipe.detectors import folder
 from iodpipe.inference.detect import detect_with

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import polars as pl
 
-from iodpipe.config.experiment import Experiment
 from iodpipe.config.scenario import classes_of
 from iodpipe.config.settings import read_config
+from iodpipe.plan.experiment import Experiment
 
 ROOT = Path(__file__).parent.parent.absolute()
 YARDSTICK = ROOT / "experiments/chess-6-6.yaml"
@@ -45,7 +45,7 @@ def train_and_test(data: Path) -> float:
     """In one process, which spares mmdet a second start."""
     from benchmarks import stock
     from iodpipe.detectors import resnet
-    from iodpipe.weights import imagenet_file
+    from iodpipe.detectors.imagenet import imagenet_file
 
     settings = Experiment.parse(
         read_config(YARDSTICK) | {"assigner": "atss", "data_root": data}, str(YARDSTICK)

@@ -5,10 +5,10 @@ import json
 import polars as pl
 import pytest
 
-from iodpipe.config.detectors import DETECTORS
 from iodpipe.data import scenes, tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.readers import read_listing
+from iodpipe.detectors.registry import DETECTORS
 
 # What runs on CUDA runs on the CPU too, so that the test itself is known to work.
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

@@ -2,15 +2,20 @@
 
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
+from safetensors.numpy import load_file
 
 from iodpipe.cli.app import app
-from iodpipe.cli.parameters import SHARED
-from iodpipe.config.detectors import DETECTORS
-from iodpipe.config.methods import PRESETS, Method
-from iodpipe.plan.job import TRAININGS
+from iodpipe.cli.stages import SHARED
+from iodpipe.data.scenes import CLASSES
+from iodpipe.detectors.card import WEIGHTS, Card
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.messages.progress import log
+from iodpipe.methods.method import Method
+from iodpipe.methods.presets import PRESETS
 from iodpipe.plan.project import Project
-from iodpipe.progress import log
 from iodpipe.report.view import publish
 from tests.samples import TINIES
 
@@ -26,7 +31,13 @@ def call(*words):
     """One command. A fault is raised as it is."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sys.argv", ["iodpipe", *map(str, words)])
-        for owner, name in ((SHARED, "once"), (SHARED, "gpus"), (log, "handlers"), (log, "propagate")):
+        for owner, name in (
+            (SHARED, "once"),
+            (SHARED, "gpus"),
+            (SHARED, "revision"),
+            (log, "handlers"),
+            (log, "propagate"),
+        ):
             patch.setattr(owner, name, getattr(owner, name))  # To be restored.
         app(standalone_mode=False)
 
@@ -36,14 +47,14 @@ def run_plan(config, processes=1):
     project = Project(config, Path("my.yaml"))
     pending = project.pending()
     for job in pending:
-        several = processes > 1 and job.stage in TRAININGS and not job.title.startswith("base")
-        call(*[f"--gpus={processes}"] * several, *job.command)
+        several = processes > 1 and job.record.trains and not job.title.startswith("base")
+        call(*[f"--gpus={processes}"] * several, *project.command(job))
     publish(project.manifest, project.folder)
     return pending
 
 
 def run_without_snakemake(detector, method, processes=1, **train):
-    """Gives the last model."""
+    """Gives the last model, once its step's results have proved sound."""
     data = {"train": {"scenes": 7, "size": 96}, "val": {"scenes": 4, "size": 96}}
     config = {
         "data": data,
@@ -53,4 +64,13 @@ def run_without_snakemake(detector, method, processes=1, **train):
         "train": TINIES[detector] | train,
     }
     run_plan(config, processes)
-    return Path(f"results/my/{method}/seed0/step1/model")
+    step = Path(f"results/my/{method}/seed0/step1")
+    assert Card.read(step / "model").classes == CLASSES
+    assert all(np.isfinite(weight).all() for weight in load_file(step / "model" / WEIGHTS).values())
+    losses = pl.read_parquet(step / "model/history.parquet")["loss"]
+    assert losses.is_finite().all() and losses.min() > 0
+    real = pl.read_parquet(step / "labels.parquet").filter(source="annotation")["class_name"]
+    assert set(real) == set(CLASSES if method == "joint" else CLASSES[3:])
+    scores = pl.read_parquet("results/my/metrics.parquet").filter(step=1, metric="AP50", level="summary")
+    assert set(scores["scope"]) == {"all", "old", "new"} and scores["value"].is_between(0, 100).all()
+    return step / "model"

@@ -1,23 +1,25 @@
-"""These need neither Snakemake nor a network: `pytest -m cuda`."""
+"""These need neither Snakemake nor a network. docs/architecture.md has the command."""
 
 import polars as pl
 import pytest
 import torch
 
-from iodpipe import hardware
-from iodpipe.config.methods import USUAL_OUTPUT, Replay
-from iodpipe.config.training import Training
+from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data import images, tables
 from iodpipe.data.scenes import CLASSES
 from iodpipe.data.split import split_step
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Targets
-from iodpipe.distillation import cache
-from iodpipe.distillation.teachers import Teachers
 from iodpipe.evaluation.score import score
 from iodpipe.inference.detect import detect
-from iodpipe.replay.extraction import extract
-from iodpipe.training.train import Start, Teaching, train
+from iodpipe.methods.distillation import cache
+from iodpipe.methods.distillation.teachers import Teachers
+from iodpipe.methods.distillation.teaching import Teaching
+from iodpipe.methods.parts.replay import Replay
+from iodpipe.methods.replay.extraction import extract
+from iodpipe.runtime import hardware
+from iodpipe.training.settings import Training
+from iodpipe.training.train import Start, train
 from tests.detectors import stock
 from tests.samples import DEVICES, LEARNING, TINIES, make_scenes, read
 from tests.stages import EVERY_METHOD, run_without_snakemake
@@ -78,7 +80,7 @@ def test_fachds_stages_run_and_the_student_learns(teach, tmp_path):
 
 @pytest.mark.parametrize(("detector", "method"), EVERY_METHOD)
 @pytest.mark.cuda
-def test_every_detector_and_method_runs(here, detector, method):
+def test_every_detector_and_method_gives_sound_results_on_a_gpu(here, detector, method):
     assert "CPU" not in Card.read(run_without_snakemake(detector, method)).provenance["hardware"]
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from iodpipe.errors import UserError
-from iodpipe.files import atomic, new_folder, read_text, sole_writer
+from iodpipe.messages.errors import UserError
+from iodpipe.storage.files import atomic, new_folder, read_text, sole_writer
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):

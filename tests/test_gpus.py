@@ -5,17 +5,17 @@ import subprocess
 import sys
 from itertools import combinations
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from iodpipe import gpus
-from iodpipe.errors import UserError
-from iodpipe.plan.workflow import Workflow
+from iodpipe.messages.errors import UserError
+from iodpipe.plan.project import Project
+from iodpipe.plan.resources import gpus_and_threads
+from iodpipe.runtime import gpus
 
 JOB = """
 import os, sys, time
-from iodpipe import gpus
+from iodpipe.runtime import gpus
 with gpus.leased(int(sys.argv[1])):
     print(os.environ["CUDA_VISIBLE_DEVICES"], time.time(), flush=True)
     time.sleep(float(sys.argv[2]))
@@ -100,14 +100,11 @@ def test_more_than_there_are():
 )
 def test_the_gpus_and_threads_of_a_job_on_32_cores(config, local, expected):
     config = {"data": {"train": {"scenes": 9}}, "steps": "2+2"} | config
-    plan = Workflow(
-        config,
-        Path("my.yaml"),
-        SimpleNamespace(local_exec=local, resource_settings=SimpleNamespace(cores=32)),
-    )
+    project = Project(config, Path("my.yaml"))
+    machine = (32, 4) if local else (None, 0)
     asked = {
-        job.stage: (plan.gpus(job), plan.threads(job))
-        for job in plan.project.jobs.values()
+        job.stage: gpus_and_threads(job, project.config, *machine)
+        for job in project.jobs.values()
         if job.stage in expected
     }
     assert asked == expected

@@ -9,12 +9,12 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from iodpipe import graphs
 from iodpipe.detectors.detector import Detector
 from iodpipe.detectors.faster_rcnn import model as faster_rcnn
 from iodpipe.detectors.faster_rcnn import roi_align
+from iodpipe.runtime import graphs
 from iodpipe.training.gradients import Gradients
-from iodpipe.training.passes import Pass
+from iodpipe.training.micro_batches import MicroBatch
 from tests.detectors import stock
 from tests.samples import DEVICES, tiny_recipe
 
@@ -80,8 +80,8 @@ def test_replays_of_evened_batches_give_the_plain_losses_and_gradients(device, n
     shapes = [[(96, 64), (70, 50)], [(64, 96), (60, 90)], [(90, 60), (96, 40)]]
     for turn in range(7):
         _, pixels, sizes, targets = stock.batch(turn, shapes[turn % 3], (turn, 3))
-        expected = steps[0].accumulate([Pass([pixels, sizes, targets], 0.5, False)])
-        losses = steps[1].accumulate([Pass([pixels, sizes, targets.evened(2, 16)], 0.5, False)])
+        expected = steps[0].accumulate([MicroBatch([pixels, sizes, targets], 0.5, False)])
+        losses = steps[1].accumulate([MicroBatch([pixels, sizes, targets.pad(2, 16)], 0.5, False)])
         assert_close(losses, expected, rtol=1e-3, atol=1e-5)
         wanted, found = (
             torch.cat([weight.grad.flatten() for weight in one.parameters()]) for one in (plain, recorded)

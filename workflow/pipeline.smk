@@ -1,57 +1,52 @@
-# Wiring only. `iodpipe.plan` decides the jobs; the rules say what each kind needs from a machine.
+# The pipeline, one rule file for each of its parts:
+#
+#   data      read the data, and give each step its images and visible boxes
+#   train     the base model, the intermediate model and the students
+#   labels    pseudo-labels: inference on several views, thresholds, the temporal union
+#   evaluate  detections on held-out images, and their scores
+#   report    results/<name>, and its page
+#
+# `plan` knows which jobs the config needs. Each rule runs the command of the same name: `iodpipe label`.
 
-from contextlib import contextmanager
 from pathlib import Path
 
 from iodpipe.config.settings import refuse_repeated_keys
-from iodpipe.errors import explanation
-from iodpipe.plan.workflow import Frozen, Workflow
+from iodpipe.messages.errors import plain_errors
+from iodpipe.plan.rules import Frozen
 
+if workflow.is_main_process:
+    from iodpipe.plan.workflow import Workflow
 
-@contextmanager
-def plain_errors():
-    try:
-        yield
-    except Exception as error:
-        if message := explanation(error):
-            raise SystemExit(f"Error: {message}") from None
-        raise
-
-
-if workflow.remote_exec:
-    plan = Frozen()
-else:
     with plain_errors():
         files = [Path(file) for file in workflow.configfiles]
         for file in files:
             refuse_repeated_keys(file)
         plan = Workflow(config, files[-1] if files else Path("config"), workflow)
-    for notice in [*plan.project.notices, *plan.project.obstacles]:
+    for notice in [*plan.project.notices, *plan.project.errors]:
         logger.warning(notice)
+else:
+    plan = Frozen(workflow)
 
 # SLURM and Ctrl-C signal every process. The shell and tee must stay until a training has saved.
 RUN = (
-    "trap : TERM INT; {params.program} {params.arguments} 2>&1"
-    " | (trap '' TERM INT; exec tee {log:q}) && touch {output:q}"
+    "trap : TERM INT; mkdir -p {params.folder:q}; {params.program} {params.arguments} 2>&1"
+    " | (trap '' TERM INT; exec tee {log:q} {params.folder:q}/log.txt) && touch {output:q}"
 )
 MESSAGE = "{rule}: {params.title}"
 
 
 onstart:
-    if not workflow.remote_exec:
-        with plain_errors():
-            plan.start()
+    if workflow.is_main_process:
+        plan.freeze_config()
 
 
 onsuccess:
-    if not workflow.remote_exec and plan.view_marker.exists():
+    if workflow.is_main_process and plan.is_published():
         shell("{plan.program} show {plan.folder:q}")
 
 
-include: "rules/tables.smk"
-include: "rules/models.smk"
-
-
-if not workflow.remote_exec:
-
-    include: "rules/results.smk"
+include: "rules/data.smk"
+include: "rules/train.smk"
+include: "rules/labels.smk"
+include: "rules/evaluate.smk"
+include: "rules/report.smk"

@@ -1,17 +1,13 @@
-"""Thin commands. Each imports its stage only when it runs, so `--help` and table stages start at once."""
+"""Parsing and printing. A command imports its libraries only when it runs, so `--help` starts at once."""
 
 import sys
 
-from iodpipe.errors import explanation
+from iodpipe.messages.errors import plain_errors
 
 
 def main() -> None:
     from iodpipe.cli.app import app
 
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
+    with plain_errors():
         app(prog_name="iodpipe")
-    except Exception as error:
-        if message := explanation(error):
-            sys.exit(f"Error: {message}")
-        raise

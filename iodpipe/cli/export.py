@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from iodpipe.errors import UserError
-from iodpipe.files import atomic, new_folder
-from iodpipe.progress import log
+from iodpipe.messages.errors import UserError
+from iodpipe.messages.progress import log
+from iodpipe.storage.files import atomic, new_folder
 
 Format = Literal["mmdet", "onnx", "coco"]
 
@@ -20,7 +20,7 @@ def export(
         Path | None, Option(help="COCO's file names count from here. [default: --out's folder]")
     ] = None,
 ) -> None:
-    """Write a model for stock mmdet or as ONNX, or labels as COCO JSON for review."""
+    """Write a model for mmdet or as ONNX, or labels as COCO JSON for review."""
     by_suffix: dict[str, Format] = {".onnx": "onnx", ".json": "coco"}
     to = to or by_suffix.get(out.suffix.lower(), "mmdet" if source.is_dir() else "coco")
     if to == "mmdet":
@@ -28,7 +28,7 @@ def export(
             from iodpipe.exchange.to_mmdet import write_mmdet
 
             write_mmdet(source, draft)
-        return log.info(f"Stock mmdet loads {out / 'config.py'} and {out / 'checkpoint.pth'}.")
+        return log.info(f"mmdet loads {out / 'config.py'} and {out / 'checkpoint.pth'}.")
     if by_suffix.get(out.suffix.lower()) != to:
         raise UserError(f"--out is {out}. Labels go to a .json file, and ONNX to a .onnx file.")
     if out.exists():  # It may hold a review.

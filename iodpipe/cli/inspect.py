@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from iodpipe.cli.parameters import SOURCE_HELP, Json
-from iodpipe.errors import UserError
-from iodpipe.files import atomic, new_folder
-from iodpipe.progress import log
+from iodpipe.cli.parameters import Json
+from iodpipe.messages.errors import UserError
+from iodpipe.messages.progress import log
+from iodpipe.stages.parameters import SOURCE_HELP
+from iodpipe.storage.files import atomic, new_folder
 
 if TYPE_CHECKING:
     import polars as pl
@@ -83,7 +84,7 @@ def inspect(
 
 
 def _print(answer: "pl.LazyFrame", limit: int | None, as_csv: bool, as_json: bool) -> None:
-    from iodpipe import printing
+    from iodpipe.messages import printing
 
     found = (answer.head(limit + 1) if limit else answer).collect()
     if limit and found.height > limit:
@@ -100,8 +101,7 @@ def _short(value: Any) -> Any:
 
 
 def _draw(dump: "Dump", wanted: "Filter", count: int, sheet: Path | None, folder: Path | None) -> None:
-    from iodpipe import drawing
-    from iodpipe.inspection import gallery
+    from iodpipe.inspection import drawing, gallery
 
     if sheet and (sheet.suffix.lower() not in (".png", ".jpg", ".jpeg") or count > 400):
         raise UserError("--sheet takes a .png or .jpg file, and a --limit of at most 400.")

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import iodpipe
 from iodpipe.cli.parameters import mapping
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
 
 _TEMPLATE = Path(iodpipe.__file__).parent / "template"
 _TEMPLATE_FILES = ["Snakefile", "config.yaml", "slurm/config.yaml", "profiles/default/config.yaml"]
@@ -27,7 +27,7 @@ def init(folder: Annotated[Path, Argument(help="It may exist, and hold other fil
 
 def doctor() -> None:
     """Check the installation and the devices."""
-    from iodpipe.doctor import examine
+    from iodpipe.inspection.doctor import examine
 
     examine()
 
@@ -39,8 +39,8 @@ def plan(
 ) -> None:
     """Print what a config would do: each step's classes and images, the jobs, and which are cached."""
     from iodpipe.config.settings import read_config
+    from iodpipe.plan.preview import show_plan
     from iodpipe.plan.project import Project
-    from iodpipe.store.preview import show_plan
 
     show_plan(Project(read_config(config) | mapping(overrides, "--set"), config), jobs)
 
@@ -51,8 +51,8 @@ def status(
     ),
 ) -> None:
     """Show each stage's state, and the progress and time left of what is running."""
-    from iodpipe.plan.manifest import PLANNED
-    from iodpipe.store.status import show_status
+    from iodpipe.plan.status import show_status
+    from iodpipe.storage.manifest import PLANNED
 
     for experiment in sorted(file.parent for file in folder.glob(f"*/{PLANNED}")) or [folder]:
         show_status(experiment)
@@ -64,8 +64,8 @@ def clean(
     linked_store: Annotated[bool, Option("--linked-store", help="Go on although _store is a link.")] = False,
 ) -> None:
     """List the artifacts that no experiment uses."""
-    from iodpipe.printing import print_table
-    from iodpipe.store import clean
+    from iodpipe.messages.printing import print_table
+    from iodpipe.plan import clean
 
     sizes = {folder: clean.size(folder) / 1e6 for folder in clean.unused(results, linked_store)}
     if not sizes:

@@ -8,7 +8,7 @@ from itertools import accumulate, chain, pairwise
 from typing import Any, Literal
 
 from iodpipe.config.settings import Settings
-from iodpipe.errors import UserError, suggestion
+from iodpipe.messages.errors import UserError, suggestion
 
 Protocol = Literal["with_new_classes", "all", "disjoint"]
 

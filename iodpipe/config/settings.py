@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from iodpipe.errors import UserError, suggestion
-from iodpipe.files import read_text
+from iodpipe.messages.errors import UserError, suggestion
+from iodpipe.storage.files import read_text
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 FolderName = Annotated[str, Field(pattern=r"^[^\W_][\w.+-]*$", max_length=100)]
@@ -34,6 +34,10 @@ class Settings(BaseModel):
                         f"`{key}` is not a switch, but is {str(value).lower()}. For none, write null."
                     )
         return given
+
+    def dump(self, *only: str) -> dict[str, Any]:
+        """As a stage's argument. Defaults are spelled out, so that a digest follows them too."""
+        return self.model_dump(mode="json", include=set(only) or None)
 
     @classmethod
     def parse(cls, given: Any, origin: str, context: dict[str, Any] | None = None) -> Self:

@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
+from iodpipe.config.public import PUBLIC
 from iodpipe.config.settings import Settings
-from iodpipe.data.public import PUBLIC
-from iodpipe.errors import suggestion
+from iodpipe.messages.errors import suggestion
 
 SPLITS = ("train", "val", "test")
 
@@ -112,7 +112,7 @@ class Start(_Splits):
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:
-        stock = self.config and self.checkpoint and not self.model
-        if not (stock or (self.model and not (self.config or self.checkpoint or self.classes))):
+        from_mmdet = self.config and self.checkpoint and not self.model
+        if not (from_mmdet or (self.model and not (self.config or self.checkpoint or self.classes))):
             raise ValueError("give a model folder, or {config: my.py, checkpoint: my.pth} from mmdet.")
         return self

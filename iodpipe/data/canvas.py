@@ -30,7 +30,7 @@ def resized(pixels: np.ndarray, size: Size) -> np.ndarray:
     return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
 
 
-def mirrored(pixels: np.ndarray) -> np.ndarray:
+def hflip(pixels: np.ndarray) -> np.ndarray:
     return cv2.flip(pixels, 1)
 
 
@@ -39,7 +39,7 @@ def scaled_boxes(boxes: np.ndarray, old: Size, new: Size) -> np.ndarray:
     return boxes * np.tile(np.divide(new, old), 2).astype(boxes.dtype)
 
 
-def mirrored_boxes(boxes: np.ndarray, width: int) -> np.ndarray:
+def hflip_boxes(boxes: np.ndarray, width: int) -> np.ndarray:
     x1, y1, x2, y2 = boxes.T
     return np.stack([width - x2, y1, width - x1, y2], axis=1)
 

@@ -9,7 +9,7 @@ import polars as pl
 from iodpipe.data import images, tables
 from iodpipe.data.readers.listing import Box, Listing
 from iodpipe.data.tables import CORNERS
-from iodpipe.errors import UserError, abridged
+from iodpipe.messages.errors import UserError, abridged
 
 _RAW = {
     "image": pl.String,

@@ -1,4 +1,7 @@
-"""Downloading one split of a public data set, and making sure that it is whole."""
+"""Downloading one split of a public data set, and making sure that it is whole.
+
+pooch would do this, but refuses a `file://` mirror, which is how a cluster without a network gets its data.
+"""
 
 import hashlib
 import tarfile
@@ -8,11 +11,11 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
-from iodpipe.data.public import Archive, PublicData
+from iodpipe.config.public import Archive, PublicData
 from iodpipe.data.readers import read_listing
-from iodpipe.errors import UserError
-from iodpipe.files import MIB
-from iodpipe.progress import Progress, log
+from iodpipe.messages.errors import UserError
+from iodpipe.messages.progress import Progress, log
+from iodpipe.storage.files import MIB
 
 
 def download(data: PublicData, split: str, folder: Path, mirror: str | None = None) -> None:

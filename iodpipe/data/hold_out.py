@@ -7,8 +7,8 @@ from collections.abc import Sequence, Set
 import polars as pl
 
 from iodpipe.data.dataset import Dataset
-from iodpipe.digests import file_hash
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
+from iodpipe.storage.digests import file_hash
 
 
 def same_images(data: Dataset, others: list[Dataset]) -> set[str]:

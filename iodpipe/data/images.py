@@ -12,8 +12,8 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from iodpipe.data import tables
-from iodpipe.digests import file_hash
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
+from iodpipe.storage.digests import file_hash
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 MAX_PIXELS = 80_000_000

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from iodpipe.progress import Progress
+from iodpipe.messages.progress import Progress
 
 Outline = list[tuple[float, float]]
 

@@ -7,7 +7,7 @@ import polars as pl
 from iodpipe.config.scenario import Protocol
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
-from iodpipe.errors import UserError, abridged, suggestion
+from iodpipe.messages.errors import UserError, abridged, suggestion
 
 
 def split_step(

@@ -10,9 +10,9 @@ from typing import Any
 
 import polars as pl
 
-from iodpipe.errors import UserError
-from iodpipe.files import atomic
-from iodpipe.formats import provenance, require_known_format
+from iodpipe.messages.errors import UserError
+from iodpipe.storage.files import atomic
+from iodpipe.storage.formats import provenance, require_known_format
 
 CORNERS = ["x1", "y1", "x2", "y2"]
 ROWS_AT_ONCE = 2**21

@@ -6,14 +6,13 @@ from typing import Annotated, Any
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
-from iodpipe.config.detectors import DetectorName
 from iodpipe.config.recipes import Recipe
 from iodpipe.config.scenario import classes_of
 from iodpipe.config.settings import Settings
-from iodpipe.config.training import kind_of
-from iodpipe.errors import UserError
-from iodpipe.files import read_text
-from iodpipe.formats import require_known_format
+from iodpipe.detectors.registry import DetectorName, kind_of
+from iodpipe.messages.errors import UserError
+from iodpipe.storage.files import read_text
+from iodpipe.storage.formats import require_known_format
 
 CARD, WEIGHTS, HISTORY = "model.json", "weights.safetensors", "history.parquet"
 PROTOTYPES = "prototypes.safetensors"

@@ -7,16 +7,17 @@ from typing import Any, ClassVar, NamedTuple, Self, get_args
 import torch
 from mmdet.registry import MODELS
 from mmengine import ConfigDict
+from mmengine.dist import get_world_size
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 from torch import Tensor
 
-from iodpipe import hardware, ranks
-from iodpipe.config.methods import USUAL_OUTPUT
 from iodpipe.config.recipes import Backbone, Recipe
+from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.detectors import fusion, mmdet_compat, precision  # noqa: F401
 from iodpipe.detectors.pyramids import inside
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
+from iodpipe.runtime import distributed, hardware
 
 
 class Targets(NamedTuple):
@@ -40,7 +41,7 @@ class Targets(NamedTuple):
         """The rows of the image that has most, and at least 1."""
         return max(1, int(torch.bincount(self.image, minlength=1).max()))
 
-    def evened(self, images: int, rows: int) -> "Targets":
+    def pad(self, images: int, rows: int) -> "Targets":
         """Padded to as many `rows` for each image."""
         slots = torch.arange(images * rows, device=self.image.device)
         place = slots[: len(self.image)] - torch.searchsorted(self.image, self.image) + rows * self.image
@@ -59,7 +60,7 @@ class Detections(NamedTuple):
     classes: Tensor  # [B, K]
 
 
-class Mean(NamedTuple):
+class LossTerm(NamedTuple):
     """A term of the loss, before its division: the count must first be summed over all devices."""
 
     total: Tensor
@@ -70,25 +71,27 @@ class Learner(torch.nn.Module):
     """What is trained."""
 
     recordable: bool = False
-    """Whether `terms` keeps the rules of `iodpipe.graphs`."""
+    """Whether `losses` keeps the rules of `runtime.graphs`."""
 
     @abstractmethod
-    def terms(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Mean]: ...
+    def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, LossTerm]: ...
 
     def loss(self, *batch: Any, idle: bool = False) -> dict[str, Tensor]:
         """This device's part: the mean over the devices is the loss of all their images together.
 
         A device that has no image of its own is `idle`, and runs another's for the sake of the exchange.
         """
-        terms = self.terms(*batch)
+        terms = self.losses(*batch)
         totals, counts = (torch.stack(part) * float(not idle) for part in zip(*terms.values(), strict=True))
-        return dict(zip(terms, ranks.count() * totals / ranks.summed(counts).clamp(min=1), strict=True))
+        return dict(
+            zip(terms, get_world_size() * totals / distributed.summed(counts).clamp(min=1), strict=True)
+        )
 
     forward = loss
 
 
 class Detector(Learner):
-    """A stock mmdet model, as `model`, with our batched loss and decoding around it.
+    """An mmdet model, as `model`, with our batched loss and decoding around it.
 
     Images come as `pixels`, uint8 RGB [B, H, W, 3], with their unpadded (width, height) in `sizes`, [B, 2].
     """
@@ -130,11 +133,11 @@ class Detector(Learner):
 
     @abstractmethod
     def mmdet_config(self, num_classes: int) -> dict[str, Any]:
-        """Of `model`. Its `test_cfg` makes stock mmdet find what we find."""
+        """Of `model`. Its `test_cfg` makes mmdet find what we find."""
 
     @staticmethod
     @abstractmethod
-    def recipe_of(stock: ConfigDict) -> dict[str, Any]:
+    def recipe_of(config: ConfigDict) -> dict[str, Any]:
         """The reverse, for the keys of this detector's own recipe."""
 
     @abstractmethod
@@ -180,9 +183,14 @@ class Detector(Learner):
 
     def _normalised(self, pixels: Tensor, sizes: Tensor) -> Tensor:
         """And padded, as by mmdet's preprocessor."""
-        stock = self.model.data_preprocessor
+        preprocessor = self.model.data_preprocessor
         pixels = pixels.flip(-1) if self.recipe.pixels and self.recipe.pixels.bgr else pixels
-        return pixels.permute(0, 3, 1, 2).sub(stock.mean).div_(stock.std).mul_(inside(pixels, sizes)[:, None])
+        return (
+            pixels.permute(0, 3, 1, 2)
+            .sub(preprocessor.mean)
+            .div_(preprocessor.std)
+            .mul_(inside(pixels, sizes)[:, None])
+        )
 
     def branch_from(self, old: dict[str, Tensor], shared_stages: int) -> None:
         """Take any detector's backbone, and freeze its first stages. Other weights are taken if they fit."""

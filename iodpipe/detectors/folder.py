@@ -9,7 +9,7 @@ from torch import Tensor
 
 from iodpipe.detectors.card import CARD, HISTORY, WEIGHTS, Card, damaged
 from iodpipe.detectors.detector import Detector, load_exactly
-from iodpipe.formats import provenance
+from iodpipe.storage.formats import provenance
 
 
 def untrained(card: Card) -> Detector:
@@ -47,7 +47,7 @@ def read_weights(file: Path) -> dict[str, Tensor]:
 
 
 def load(folder: Path) -> tuple[Card, Detector]:
-    """The base model. `iodpipe.branches.model.load` gives it with any branches."""
+    """The base model. `branched.load` gives it with any branches."""
     card, weights = read(folder)
     detector = untrained(card)
     load_exactly(detector.model, weights, str(folder / WEIGHTS))

@@ -18,7 +18,7 @@ class FusedResNet:
     """
 
     def __init__(self, backbone: Any) -> None:
-        self._backbone, self._stock = backbone, backbone.forward
+        self._backbone, self._plain = backbone, backbone.forward
         self._folded: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._memo: dict[tuple[bytes, torch.Size], dict[int, Tensor]] = {}
         self._memo_bytes = 0
@@ -31,7 +31,7 @@ class FusedResNet:
         if not (images.is_cpu and torch.is_autocast_enabled("cpu")) or (
             learning and backbone.frozen_stages < 1
         ):
-            return self._stock(images)
+            return self._plain(images)
         maps = (self._remembered if learning else self._fused)(images.bfloat16())
         for index in range(max(maps) + 1, len(self._stages)):
             maps[index] = self._stages[index](maps[index - 1])

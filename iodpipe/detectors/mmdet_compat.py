@@ -38,7 +38,7 @@ class _Extension(ModuleType):
 
     @staticmethod
     def roi_align_forward(features: Tensor, rois: Tensor, out: Tensor, *_: Tensor, **given: Any) -> None:
-        """For a user's stock config. Our own asks mmcv for torchvision's, which has a backward pass too."""
+        """For a user's own config. Our own asks mmcv for torchvision's, which has a backward pass too."""
         if given["pool_mode"] != 1:
             raise NotImplementedError("There is no stand-in for RoIAlign's max pooling")
         options = {name: given[name] for name in ("spatial_scale", "sampling_ratio", "aligned")}

@@ -8,26 +8,26 @@ from torch import Tensor, nn
 
 
 def keep_in_fp32(layer: nn.Module, when: Callable[[], bool] = lambda: True) -> None:
-    stock = layer.forward
+    plain = layer.forward
 
     def forward(features: Tensor) -> Tensor:
         if not when():
-            return stock(features)
+            return plain(features)
         with torch.autocast(features.device.type, enabled=False):
-            return stock(features.float())
+            return plain(features.float())
 
     layer.forward = forward
 
 
 def take_quickest_kernel(norm: nn.GroupNorm) -> None:
     """For bf16 with channels last, a CPU's gradient is slow, and CUDA would give fp32 with channels first."""
-    stock = norm.forward
+    plain = norm.forward
 
     def forward(features: Tensor) -> Tensor:
         if features.dtype == torch.float32 or (features.is_cpu and not features.requires_grad):
-            return stock(features)
+            return plain(features)
         if features.is_cpu:
-            return stock(features.float()).to(features.dtype)
+            return plain(features.float()).to(features.dtype)
         with torch.autocast("cuda", enabled=False):
             affine = (part.to(features.dtype) for part in (norm.weight, norm.bias))
             normed = F.group_norm(

@@ -11,7 +11,7 @@ from torch import nn
 from iodpipe.config.recipes import Backbone, Pixels, Recipe, imagenet_name
 from iodpipe.data.canvas import STRIDE
 from iodpipe.detectors.detector import load_exactly
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
 
 
 def stage_channels(recipe: Recipe) -> list[int]:
@@ -49,9 +49,9 @@ def mmdet_config(recipe: Recipe, first_stage: int = 0, **neck: Any) -> dict[str,
     }
 
 
-def recipe_of(stock: ConfigDict) -> dict[str, Any]:
+def recipe_of(config: ConfigDict) -> dict[str, Any]:
     """The reverse of `mmdet_config`."""
-    given, scaling = stock.backbone, stock.data_preprocessor
+    given, scaling = config.backbone, config.data_preprocessor
     backbone = Backbone.parse({key: given[key] for key in Backbone.model_fields if key in given}, "backbone")
     swapped = scaling.get("bgr_to_rgb") or scaling.get("rgb_to_bgr")
     pixels = Pixels(mean=scaling.mean, std=scaling.std, bgr=not swapped)
@@ -61,7 +61,7 @@ def recipe_of(stock: ConfigDict) -> dict[str, Any]:
         "width": width,
         "weights": imagenet_name(given.depth) if width == 64 and given.get("norm_eval", True) else None,
         "train_norm": given.get("norm_cfg", {}).get("requires_grad", True),
-        "channels": stock.neck.out_channels,
+        "channels": config.neck.out_channels,
         "backbone": None if backbone == Backbone() else backbone,
         "pixels": None if pixels == Pixels() else pixels,
     }

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import polars as pl
 
-from iodpipe.bulk import without_collection
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.readers import coco as coco_reader
-from iodpipe.errors import UserError, abridged
 from iodpipe.evaluation import coco, voc
 from iodpipe.evaluation.truth import combined, is_labelled, read_truth, with_its_images
-from iodpipe.progress import log
+from iodpipe.messages.errors import UserError, abridged
+from iodpipe.messages.progress import log
+from iodpipe.runtime.bulk import without_collection
 
 
 @without_collection()

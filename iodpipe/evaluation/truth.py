@@ -10,7 +10,7 @@ from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.readers import read_listing
 from iodpipe.data.readers.listing import Listing, portable
-from iodpipe.errors import UserError, abridged
+from iodpipe.messages.errors import UserError, abridged
 
 
 def read_truth(source: Path) -> tuple[Dataset, Listing]:

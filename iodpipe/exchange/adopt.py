@@ -9,14 +9,14 @@ import torch
 from mmdet.registry import MODELS
 from mmengine import ConfigDict
 
-from iodpipe.branches.model import Branch, Branched, load, save
-from iodpipe.config.detectors import DETECTORS
 from iodpipe.detectors import folder
+from iodpipe.detectors.branched import Branch, Branched, load, save
 from iodpipe.detectors.card import PROTOTYPES, STATISTICS, Card
 from iodpipe.detectors.detector import Detector, load_exactly
-from iodpipe.errors import UserError, abridged
-from iodpipe.exchange.stock import Stock
-from iodpipe.formats import provenance
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.exchange.from_mmdet import MMDetModel
+from iodpipe.messages.errors import UserError, abridged
+from iodpipe.storage.formats import provenance
 
 
 def from_folder(model: Path, out: Path) -> None:
@@ -27,33 +27,33 @@ def from_folder(model: Path, out: Path) -> None:
             shutil.copyfile(model / name, out / name)
 
 
-def from_stock(config: Path, checkpoint: Path, classes: list[str] | None, out: Path) -> None:
-    stock = Stock.read(config, checkpoint, classes)
-    kind = DETECTORS[stock.detector]
+def from_mmdet(config: Path, checkpoint: Path, classes: list[str] | None, out: Path) -> None:
+    mmdet = MMDetModel.read(config, checkpoint, classes)
+    kind = DETECTORS[mmdet.detector]
     card = Card(
-        detector=stock.detector,
-        groups=[stock.classes],
-        recipe=kind.recipes["small"].overridden(stock.recipe),
+        detector=mmdet.detector,
+        groups=[mmdet.classes],
+        recipe=kind.recipes["small"].overridden(mmdet.recipe),
         assigner=kind.assigners[-1],
         seed=0,
         provenance=provenance(),
-        branches=stock.branches,
+        branches=mmdet.branches,
     )
     detector = folder.untrained(card)
-    load_exactly(detector.model, stock.weights, str(checkpoint))
-    _require_same_behaviour(detector, len(card.base_classes), stock, config)
+    load_exactly(detector.model, mmdet.weights, str(checkpoint))
+    _require_same_behaviour(detector, len(card.base_classes), mmdet, config)
     whole = Branched(detector, [Branch(entry) for entry in card.branches])
-    load_exactly(whole.branches, stock.branch_weights, str(checkpoint))
+    load_exactly(whole.branches, mmdet.branch_weights, str(checkpoint))
     save(out, card, whole if card.branches else detector)
 
 
-def _require_same_behaviour(detector: Detector, num_classes: int, stock: Stock, file: Path) -> None:
+def _require_same_behaviour(detector: Detector, num_classes: int, mmdet: MMDetModel, file: Path) -> None:
     """Weights can fit a model that reads them differently, as through other anchors. So run both."""
     ours = ConfigDict(detector.mmdet_config(num_classes))
-    theirs = ConfigDict(stock.model | {"train_cfg": None, "test_cfg": ours.test_cfg})
+    theirs = ConfigDict(mmdet.model | {"train_cfg": None, "test_cfg": ours.test_cfg})
     changed = abridged(list(_differences(ours, theirs, "model"))) or "settings that ours lacks"
     try:
-        same = torch.allclose(_probe(ours, stock), _probe(theirs, stock), atol=1e-2)
+        same = torch.allclose(_probe(ours, mmdet), _probe(theirs, mmdet), atol=1e-2)
     except (KeyError, TypeError, RuntimeError, AssertionError) as error:
         same, changed = False, f"{changed} ({str(error).splitlines()[0]})"
     if not same:
@@ -63,14 +63,14 @@ def _require_same_behaviour(detector: Detector, num_classes: int, stock: Stock, 
 
 
 @torch.no_grad()
-def _probe(config: ConfigDict, stock: Stock) -> torch.Tensor:
+def _probe(config: ConfigDict, mmdet: MMDetModel) -> torch.Tensor:
     """mmdet's boxes and scores on an image of noise, however low the scores."""
     from mmdet.structures import DetDataSample
 
     config = config.copy()
     config.test_cfg.get("rcnn", config.test_cfg)["score_thr"] = 0
     model = MODELS.build(config).eval()
-    model.load_state_dict(stock.weights)
+    model.load_state_dict(mmdet.weights)
     image = torch.randint(256, (3, 256, 320), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     sample = DetDataSample(
         metainfo={"img_shape": (256, 320), "ori_shape": (256, 320), "scale_factor": (1, 1)}

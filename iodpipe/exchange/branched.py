@@ -5,11 +5,11 @@ from typing import Any
 from mmengine import ConfigDict
 from torch import Tensor
 
-from iodpipe.branches.in_mmdet import TYPE, BranchedDetector
-from iodpipe.branches.model import Branched
-from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.config.views import USUAL_OUTPUT
+from iodpipe.detectors.branched import Branched
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.resnet import stage_channels
+from iodpipe.exchange.in_mmdet import TYPE, BranchedDetector
 
 Weights = dict[str, Tensor]
 _BASE, _BRANCHES = "base.model.", "branches."

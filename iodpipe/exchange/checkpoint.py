@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
 
 
 class _Inert:

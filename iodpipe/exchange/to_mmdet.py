@@ -1,4 +1,4 @@
-"""A config and a checkpoint that stock mmdet runs without iodpipe."""
+"""A config and a checkpoint that mmdet runs without iodpipe."""
 
 import inspect
 import re
@@ -7,10 +7,9 @@ from pprint import pformat
 
 import torch
 
-from iodpipe.branches import in_mmdet, junction, stages
-from iodpipe.branches.model import Branched, load
-from iodpipe.detectors import mmdet_compat
-from iodpipe.exchange import branched
+from iodpipe.detectors import junction, mmdet_compat, own_stages
+from iodpipe.detectors.branched import Branched, load
+from iodpipe.exchange import branched, in_mmdet
 
 MODULE = "mmdet_extras"
 """The export's one module, which its config imports from its own folder."""
@@ -62,7 +61,7 @@ def write_mmdet(model: Path, out: Path) -> None:
     parts = [
         mmdet_compat,
         junction,
-        stages,
+        own_stages,
         in_mmdet,
     ]  # Always all: a program imports only its first export's.
     source = re.sub(r"^from iodpipe.*\n", "", "\n\n".join(map(inspect.getsource, parts)), flags=re.MULTILINE)

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from iodpipe.branches.model import Branched, Model, after_nms, load
-from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data.canvas import STRIDE
-from iodpipe.errors import UserError
+from iodpipe.detectors.branched import Branched, Model, after_nms, load
+from iodpipe.messages.errors import UserError
 
 
 class _WholeDetector(torch.nn.Module):

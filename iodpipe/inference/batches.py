@@ -8,12 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from iodpipe import hardware
-from iodpipe.config.methods import Views
 from iodpipe.config.recipes import Recipe
+from iodpipe.config.views import Views
 from iodpipe.data import canvas, images
 from iodpipe.inference.views import View, views_of
-from iodpipe.progress import Progress
+from iodpipe.messages.progress import Progress
+from iodpipe.runtime import hardware
 
 _MOST_IMAGES = 32  # More would leave a GPU waiting for the thread that loads them.
 

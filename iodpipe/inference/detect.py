@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 import torch
 
-from iodpipe import hardware
-from iodpipe.branches.model import Model, load
-from iodpipe.config.methods import Views
+from iodpipe.config.views import Views
 from iodpipe.data import tables
+from iodpipe.detectors.branched import Model, load
 from iodpipe.detectors.card import Card
 from iodpipe.inference.batches import each_batch
 from iodpipe.inference.views import Found, best_of_view, fuse
+from iodpipe.runtime import hardware
 
 
 def detect(model: Path, paths: list[str], settings: Views) -> tables.Table:

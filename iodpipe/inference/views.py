@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms, box_iou
 
-from iodpipe.config.methods import Views
 from iodpipe.config.recipes import Recipe
+from iodpipe.config.views import Views
 from iodpipe.data import canvas
 from iodpipe.data.canvas import Size
 
@@ -28,26 +28,24 @@ class Found(NamedTuple):
 class View(NamedTuple):
     original: Size
     size: Size
-    mirror: bool
+    hflip: bool
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         pixels = canvas.resized(pixels, self.size)
-        return canvas.mirrored(pixels) if self.mirror else pixels
+        return canvas.hflip(pixels) if self.hflip else pixels
 
     def invert(self, boxes: np.ndarray) -> np.ndarray:
         """From the view's pixels to the original's, clipped to the image."""
-        if self.mirror:
-            boxes = canvas.mirrored_boxes(boxes, self.size[0])
+        if self.hflip:
+            boxes = canvas.hflip_boxes(boxes, self.size[0])
         boxes = canvas.scaled_boxes(boxes, self.size, self.original)
         return boxes.clip(0, np.tile(self.original, 2).astype(boxes.dtype))
 
 
 def views_of(size: Size, recipe: Recipe, settings: Views) -> list[View]:
-    mirrors = [False, True] if settings.mirror else [False]
+    hflips = [False, True] if settings.mirror else [False]
     return [
-        View(size, canvas.fitted(size, recipe, scale), mirror)
-        for scale in settings.scales
-        for mirror in mirrors
+        View(size, canvas.fitted(size, recipe, scale), hflip) for scale in settings.scales for hflip in hflips
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from iodpipe.data import tables
-from iodpipe.errors import UserError, suggestion
+from iodpipe.messages.errors import UserError, suggestion
 
 _DUMP = tables.BOXES | {
     "source": pl.String,

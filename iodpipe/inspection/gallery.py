@@ -8,8 +8,8 @@ from typing import NamedTuple
 import polars as pl
 from PIL import Image
 
-from iodpipe import drawing
 from iodpipe.data.tables import CORNERS
+from iodpipe.inspection import drawing
 from iodpipe.inspection.dump import Dump, Filter
 
 REAL, KEPT, REJECTED = (80, 220, 120), (90, 190, 255), (255, 130, 90)

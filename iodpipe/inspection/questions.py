@@ -6,8 +6,8 @@ import polars as pl
 
 from iodpipe.data import tables
 from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
-from iodpipe.errors import UserError
 from iodpipe.inspection.dump import Dump, Filter
+from iodpipe.messages.errors import UserError
 
 
 def per_class(dump: Dump, wanted: Filter) -> pl.DataFrame:

@@ -3,69 +3,68 @@
 A finished step is never trained again. These jobs never run: they only give the digests of what is stored.
 """
 
-import json
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from iodpipe.config.methods import Method
-from iodpipe.errors import UserError
-from iodpipe.plan.job import Input, Jobs
-from iodpipe.plan.manifest import PLANNED, PUBLISHED, Manifest
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.methods.method import Method
+from iodpipe.methods.parts.old_images import OldImages
+from iodpipe.plan.job import Input
+from iodpipe.plan.step import StepPlan
+from iodpipe.storage.manifest import earlier_manifests
 
-_REGIONS = {"layer": "roi", "regions": 300}
+_REGIONS: dict[str, Any] = {"layer": "roi", "regions": 300}
 _RETRAINING = {"iterations": 100, "lr": 3e-4, "new_weight": 1.0, "background_weight": 2.0}
 
 
-def models_in_use(folder: Path) -> set[str]:
-    """By the experiment's last runs. Another experiment gets today's methods, even on the same store."""
-    paths = set()
-    for name in (PLANNED, PUBLISHED):
-        try:
-            variants = Manifest.read(folder / name).variants
-        except UserError:
-            continue
-        paths |= {run.files["model"] for variant in variants for run in variant.runs}
-    return paths
-
-
-@dataclass(frozen=True)
 class Format1:
-    jobs: Jobs
-    in_use: set[str]
-    two_stage: bool
+    def __init__(self, folder: Path) -> None:
+        """Only the models of this experiment's last runs count. Another gets today's methods."""
+        variants = (variant for manifest in earlier_manifests(folder) for variant in manifest.variants)
+        self._in_use = {run.files["model"] for variant in variants for run in variant.runs}
 
-    def kept(self, *models: Input) -> Input | None:
-        return next((model for model in models if model.path in self.in_use and model.stored), None)
+    def base(self, step: StepPlan) -> Input | None:
+        """Step 0's model with the features that it stored."""
+        if step.method.branch and 0 in step.curriculum.steps:
+            return self._kept(_with_memory(step, step.model, None))
+        return None
 
-    def student_of(self, best: Method) -> Method:
-        """The settings of the one model that `best` trained."""
-        if self.two_stage:
-            return Method.model_validate({"name": "fachd", "replay": None, "old_images": best.old_images})
-        return best.model_copy(update={"temporal": True, "branch": None})
+    def following(self, before: StepPlan, title: str) -> StepPlan | None:
+        """The next step, if it was finished when its method had other stages."""
+        method = before.method
+        if not (self._in_use and (method.branch or method.old_images)):
+            return None
+        then = method
+        if method.branch and DETECTORS[before.config.detector].two_stage:
+            then = Method.model_validate({"name": "fachd", "replay": None, "old_images": method.old_images})
+        elif method.branch:
+            then = method.model_copy(update={"temporal": True, "branch": None})
+        step = before.following(title, method=then, notices=[]).planned(
+            part.model_copy(update={"gated": False}) if isinstance(part, OldImages) else part
+            for part in then.parts
+        )
+        models = [step.model]
+        if method.branch:
+            blend = step.add(
+                "blend", previous=step.previous, student=step.model, labels=step.labels, share=0.3
+            )
+            models = [_with_memory(step, blend, step.previous_with_memory), blend, step.model]
+        if not (model := self._kept(*models)):
+            return None
+        step.model, step.method, step.notices = model, method, before.notices
+        return step
 
-    def base(self, title: str, model: Input, labels: Input) -> Input | None:
-        return self.kept(self._remembering(title, model, labels, None, learns=True))
-
-    def finished(
-        self, title: str, student: Input, labels: Input, previous: Input, remembering: Input, *, learns: bool
-    ) -> Input | None:
-        """`remembering` is the `previous` model with the features that it stored."""
-        blend = self.jobs.add("blend", title, previous, student, labels, "--share=0.3")
-        return self.kept(self._remembering(title, blend, labels, remembering, learns=learns), blend, student)
-
-    def _remembering(
-        self, title: str, model: Input, labels: Input, previous: Input | None, *, learns: bool
-    ) -> Input:
-        add = self.jobs.add
-        if not self.two_stage:
-            return add("refit", title, model, labels, *(("--previous", previous) if previous else ()))
-        sources: list[str | Input] = []
-        if learns:
-            sources += ["--new", add("prototypes", title, model, labels, *_set(local=9, similarity=0.6))]
-        if previous:
-            sources += ["--old", add("drift", title, previous, model, labels, *_set(sigma=0.5))]
-        return add("replay", title, model, *sources, *_set(**_RETRAINING if previous and learns else {}))
+    def _kept(self, *models: Input) -> Input | None:
+        return next((model for model in models if model.path in self._in_use and model.stored), None)
 
 
-def _set(**settings: float) -> tuple[str, str]:
-    return "--set", json.dumps(_REGIONS | settings, sort_keys=True)
+def _with_memory(step: StepPlan, model: Input, previous: Input | None) -> Input:
+    own = {"model": model, "labels": step.labels}
+    if not DETECTORS[step.config.detector].two_stage:
+        return step.add("refit", **own, previous=previous)
+    sampling, kernel = _REGIONS | {"local": 9, "similarity": 0.6}, _REGIONS | {"sigma": 0.5}
+    new = step.add("prototypes", **own, overrides=sampling) if step.has_new else None
+    old = step.add("drift", **own, previous=previous, overrides=kernel) if previous else None
+    return step.add(
+        "replay", model=model, new=new, old=old, overrides=_REGIONS | (_RETRAINING if old and new else {})
+    )

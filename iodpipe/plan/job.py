@@ -1,82 +1,41 @@
-"""A job is one call of a stage command. Its digest comes from that call, so no setting can be forgotten."""
+"""A job is one call of a stage. Its digest comes from the call's values, so no setting can be forgotten."""
 
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from inspect import Parameter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-
-from iodpipe.digests import digest
-
-STORE = Path("results/_store")
-RETIRED = ("blend", "refit")
-"""Stages of format 1, whose stored models still serve."""
-
-# Each stage's output, and its version. Raise that when the same call would give another result: its
-# artifacts, and those made from them, then get new digests, and the old ones stay as they are.
-_STAGES = {
-    "scenes": ("scenes", 1),
-    "download": ("data", 1),
-    "adopt": ("model", 1),
-    "fetch-weights": ("imagenet.safetensors", 1),
-    "ingest": ("data", 1),
-    "split": ("step", 2),
-    "hold-out": ("parts", 1),
-    "negatives": ("images.parquet", 1),
-    "unlabelled": ("step", 1),
-    "sample": ("step", 1),
-    "merge": ("step", 1),
-    "train": ("model", 1),
-    "train-branch": ("model", 1),
-    "class-statistics": ("model", 1),
-    "join": ("model", 1),
-    "label": ("candidates.parquet", 1),
-    "pool": ("candidates.parquet", 1),
-    "fit-thresholds": ("thresholds.parquet", 1),
-    "union": ("labels", 1),
-    "train-intermediate": ("model", 1),
-    "teacher-targets": ("targets", 1),
-    "prototypes": ("prototypes.safetensors", 1),
-    "drift": ("prototypes.safetensors", 1),
-    "replay": ("model", 1),
-    "predict": ("detections.parquet", 1),
-    "gather": ("detections.parquet", 1),
-    "evaluate": ("scores.parquet", 1),
-    "agree": ("scores.parquet", 1),
-    "interference": ("scores.parquet", 1),
-    "score-labels": ("scores.parquet", 1),
-    **dict.fromkeys(RETIRED, ("model", 1)),
-}
-OUTPUTS = {stage: output for stage, (output, _) in _STAGES.items()}
-TRAININGS = ("train", "train-intermediate", "train-branch")
-VERSIONS = {stage: version for stage, (_, version) in _STAGES.items()}
-
-
-def settings_text(settings: BaseModel, *only: str) -> str:
-    """Settings as one word of a command. Defaults are spelled out, so that a digest follows them too."""
-    return json.dumps(settings.model_dump(mode="json", include=set(only) or None), sort_keys=True)
+from iodpipe.messages.errors import UserError
+from iodpipe.stages import STAGES
+from iodpipe.stages.format_1 import ENCODINGS
+from iodpipe.stages.record import Stage, flag, stage_named
+from iodpipe.storage.digests import digest
+from iodpipe.storage.manifest import STORE
 
 
 @dataclass(frozen=True)
 class Input:
-    """Words of a command that a digest sees only through `key`, and the jobs that make what they name."""
+    """Files as a job's argument, and the jobs that make them. A digest sees them only through `key`."""
 
-    words: tuple[str, ...]
+    paths: tuple[str, ...]
     key: str
+    """Empty if another argument's key covers this one too."""
     makers: tuple["Job", ...] = ()
+    gone: bool = False
+    """Whether these are a user's files that have been deleted, or tables that name such images."""
 
     @staticmethod
-    def file(path: Path, key: str) -> "Input":
+    def file(path: Path, key: str, *, gone: bool = False) -> "Input":
         """A user's file. Its name must not be taken for an option."""
-        return Input((f"./{path}" if str(path).startswith("-") else str(path),), key)
+        return Input((f"./{path}" if str(path).startswith("-") else str(path),), key, gone=gone)
 
     @property
     def path(self) -> str:
-        (only,) = self.words
+        (only,) = self.paths
         return only
 
     @property
@@ -84,19 +43,17 @@ class Input:
         return all(job.out.exists() for job in self.makers)
 
     def __truediv__(self, member: str) -> "Input":
-        return Input((f"{self.path}/{member}",), digest(self.key, member), self.makers)
+        return replace(self, paths=(f"{self.path}/{member}",), key=digest(self.key, member))
 
     def narrowed(self, *key: Any) -> "Input":
-        """The same words, for a reader that depends on less than their makers did."""
-        return Input(self.words, digest(*key), self.makers)
+        """The same files, for a reader that depends on less than their makers did."""
+        return replace(self, key=digest(*key))
 
-    @staticmethod
-    def joined(parts: list["Input"]) -> "Input":
-        return Input(
-            tuple(word for part in parts for word in part.words),
-            digest([part.key for part in parts]),
-            tuple(job for part in parts for job in part.makers),
-        )
+
+class Images(NamedTuple):
+    table: Input
+    most: int
+    """How many there are at most, which decides the number of shards."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,50 +61,96 @@ class Job:
     stage: str
     title: str
     """For people, and no part of the digest."""
-    args: tuple[str | Input, ...]
+    args: dict[str, Any]
+    """By the names of the stage's parameters."""
+
+    @property
+    def record(self) -> Stage:
+        return STAGES[self.stage]
 
     @cached_property
     def digest(self) -> str:
-        keys = [[arg.key] if isinstance(arg, Input) else arg for arg in self.args]
-        return digest(self.stage, VERSIONS[self.stage], keys)
+        """An argument at its default is no part of it, so a stage can gain a parameter."""
+        rest = dict(self.args)
+        encoded: list[Any] = []
+        for entry in ENCODINGS.get(self.stage, "").split():
+            tag, joint, name = entry.rpartition("=" if "=" in entry else ":")
+            for value in _each(rest.pop(name, [])):
+                words = [[value.key]] if isinstance(value, Input) else _words(value)
+                encoded += [f"{tag}={words[0]}"] if joint == "=" else [tag] * bool(tag) + words
+        for name, value in sorted(rest.items()):
+            keys = [one.key if isinstance(one, Input) else one for one in _each(value)]
+            if value != self.record.parameters[name].default and not (_inputs(value) and not any(keys)):
+                encoded.append({name: keys})
+        return digest(self.stage, self.record.version, encoded)
 
     @cached_property
-    def folder(self) -> Path:
-        return STORE / self.stage / self.digest
-
-    @property
     def out(self) -> Path:
-        """The payload. It appears in one rename, and Snakemake is never told of it."""
-        return self.folder / OUTPUTS[self.stage]
+        """It appears in one rename. Snakemake is never told of it, since it deletes a job's outputs first."""
+        return STORE / self.stage / self.digest / self.record.output
 
-    @property
-    def marker(self) -> Path:
-        return self.folder / "done"
+    def needs_for(self, parameter: str) -> list["Job"]:
+        return [job for given in _inputs(self.args.get(parameter)) for job in given.makers]
 
-    @property
+    @cached_property
     def needs(self) -> list["Job"]:
-        return [job for arg in self.args if isinstance(arg, Input) for job in arg.makers]
+        return [job for parameter in self.args for job in self.needs_for(parameter)]
+
+    @cached_property
+    def touches_gone(self) -> bool:
+        return any(given.gone for value in self.args.values() for given in _inputs(value))
+
+    @property
+    def can_run(self) -> bool:
+        opens_files = self.record.gpu or self.record.reads_source
+        return bool(self.record.run) and not (opens_files and self.touches_gone)
 
     @property
     def command(self) -> list[str]:
-        words = [word for arg in self.args for word in (arg.words if isinstance(arg, Input) else [arg])]
-        return ["--once", f"--title={self.title}", self.stage, *words, "--out", str(self.out)]
+        """The words after `iodpipe`."""
+        words = ["--once", f"--title={self.title}", self.stage]
+        for name, parameter in self.record.parameters.items():
+            given = _each(self.args.get(name, []))
+            for value in (
+                one for entry in given for one in (entry.paths if isinstance(entry, Input) else [entry])
+            ):
+                own = _words(value)
+                if parameter.kind is Parameter.KEYWORD_ONLY:
+                    own = [f"{flag(name)}={own[0]}"] if len(own) == 1 else [flag(name), *own]
+                words += own
+        return [*words, f"--out={self.out}"]
+
+
+def _each(value: Any) -> list[Any]:
+    """A switch that is off has no value."""
+    return value if isinstance(value, list) else [] if value is False else [value]
+
+
+def _inputs(value: Any) -> list[Input]:
+    return [one for one in _each(value) if isinstance(one, Input)]
+
+
+def _words(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [json.dumps(value, sort_keys=True)]
+    return [] if value is True else list(map(str, value)) if isinstance(value, tuple) else [str(value)]
 
 
 class Jobs(dict[str, Job]):
     """By digest, each after the jobs that it needs."""
 
-    def add(self, stage: str, title: str, *args: str | Input) -> Input:
-        """The job's output, as an argument for others."""
-        job = Job(stage, title, args)
+    def add(self, stage: str, title: str, /, **args: Any) -> Input:
+        """The job's output, as an argument for others. None stands for an argument that isn't given."""
+        job = _job(stage, title, args)
         job = self.setdefault(job.digest, job)
-        return Input((str(job.out),), job.digest, (job,))
+        return Input((str(job.out),), job.digest, (job,), job.touches_gone and job.record.output != "model")
 
-    def add_shards(self, stage: str, title: str, images: int, shard_size: int, *args: str | Input) -> Input:
+    def add_shards(self, stage: str, title: str, images: Images, shard_size: int, /, **args: Any) -> Input:
         """All the shards' outputs. How the work is cut up is no concern of the stages that follow."""
-        count = max(1, math.ceil(images / shard_size))
-        shards = [self.add(stage, title, *args, "--shard", str(shard), str(count)) for shard in range(count)]
-        return Input.joined(shards).narrowed(Job(stage, title, args).digest)
+        count, args = max(1, math.ceil(images.most / shard_size)), args | {"images": images.table}
+        shards = [self.add(stage, title, **args, shard=(index, count)) for index in range(count)]
+        makers = tuple(shard.makers[0] for shard in shards)
+        return Input(tuple(shard.path for shard in shards), digest(_job(stage, title, args).digest), makers)
 
     def leading_to(self, ends: list[Job], until: Callable[[Job], bool] = lambda _: False) -> dict[str, Job]:
         """`ends` and all that they need, but for the jobs that satisfy `until` and what only those need."""
@@ -157,3 +160,13 @@ class Jobs(dict[str, Job]):
                 kept[key] = job
                 wanted.update(need.digest for need in job.needs)
         return dict(reversed(kept.items()))
+
+
+def _job(stage: str, title: str, args: dict[str, Any]) -> Job:
+    record = stage_named(stage)
+    for name in args:
+        record.require_parameter(name)
+    for name, parameter in record.parameters.items():
+        if parameter.default is Parameter.empty and name not in (*args, "out"):
+            raise UserError(f"The stage {record.name} needs the argument '{name}' in {title}.")
+    return Job(record.name, title, {name: value for name, value in args.items() if value not in (None, [])})

@@ -1,156 +1,125 @@
 """The jobs of one detector and scenario, and the readable names of their results."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
+from pathlib import Path
 
-from iodpipe.config.detectors import DETECTORS
-from iodpipe.config.experiment import Experiment
-from iodpipe.config.methods import Method
 from iodpipe.config.scenario import classes_of
-from iodpipe.errors import UserError, abridged
-from iodpipe.plan.data_jobs import Curriculum, Step
-from iodpipe.plan.format_1 import Format1, models_in_use
-from iodpipe.plan.job import STORE, Input, Jobs
-from iodpipe.plan.label_jobs import Teacher
-from iodpipe.plan.manifest import Run, split_file
-from iodpipe.plan.model_jobs import ModelJobs, adopted, imagenet_weights
-from iodpipe.plan.score_jobs import ScoreJobs
+from iodpipe.messages.errors import abridged
+from iodpipe.methods.method import Method
+from iodpipe.plan.curriculum import Curriculum, Step
+from iodpipe.plan.dataset_index import DatasetIndex
+from iodpipe.plan.experiment import Experiment
+from iodpipe.plan.format_1 import Format1
+from iodpipe.plan.job import Input, Jobs
+from iodpipe.plan.scores import ScoreJobs
 from iodpipe.plan.start import FirstModel
-from iodpipe.plan.step_jobs import Learned, Lineage, StepJobs
-from iodpipe.plan.survey import Survey
+from iodpipe.plan.step import StepPlan
+from iodpipe.storage.manifest import STORE, Run, split_file
 
 
 class Plan:
     """Methods and seeds are planned one by one; the jobs that they share collapse by digest."""
 
     def __init__(
-        self, jobs: Jobs, config: Experiment, survey: Survey, start: FirstModel | None, prefix: str
+        self, jobs: Jobs, config: Experiment, sources: DatasetIndex, start: FirstModel | None, prefix: str
     ) -> None:
         self.runs: list[Run] = []
         self.results: list[Input] = []
         """What the runs refer to. Other jobs need only run if one of these is missing."""
         self.notices: list[str] = []
-        self.obstacles: list[str] = []
+        self.errors: list[str] = []
         """Why a run would fail, although it can be planned."""
-        self.curriculum = Curriculum(jobs, config, survey)
-        self._jobs, self._config, self._start, self._prefix = jobs, config, start, prefix
-        self._steps, self._scores = self.curriculum.steps, ScoreJobs(jobs, self.curriculum, config)
-        in_use = models_in_use(STORE.parent / config.name)
-        self._format_1 = Format1(jobs, in_use, DETECTORS[config.detector].two_stage)
-        imagenet = cache(partial(imagenet_weights, jobs, config.train.weights))
+        self.curriculum = Curriculum(jobs, config, sources)
+        self._scores, self._prefix = ScoreJobs(jobs, self.curriculum, config), prefix
+        self._new_step = partial(StepPlan, jobs, config, self.curriculum, start, self.notices)
+        self._format_1 = Format1(STORE.parent / config.name)
         for method in config.methods:
-            plan_runs = self._joint if method.joint else self._incremental
             for seed in config.seeds:
-                plan_runs(method, ModelJobs(jobs, config, imagenet, seed))
+                (self._joint if method.joint else self._incremental)(method, seed)
         if config.max_ap_loss is not None:
             self._require_old_validation_data()
+
+    def _joint(self, method: Method, seed: int) -> None:
+        last, steps = len(self.curriculum.groups) - 1, self.curriculum.steps.values()
+        step = self._new_step(method, seed, last, f"{self._prefix}{method.name} seed {seed}")
+        step.files = {"labels.parquet": self.curriculum.joint_labels()}
+        negatives = [one.negatives for one in steps if one.negatives]
+        step.model = step.train_from_imagenet("train", step.labels, step.config.assigner, negatives=negatives)
+        self._require_images(step, steps)
+        self._finish(step, step.model)
+
+    def _incremental(self, method: Method, seed: int) -> None:
+        step = self._base(method, seed)
+        for index in range(1, len(self.curriculum.groups)):
+            title = f"{self._prefix}{method.name} seed {seed} step {index}"
+            step = self._format_1.following(step, title) or step.following(title).planned(method.parts)
+            self._require_images(step, [step.data])
+            if step.config.batches:
+                step.scores += self._scores.agreement(title, step.previous, step.model, index)
+            if step.has_new:
+                step.scores += self._scores.interference(title, step.previous, step.model, index)
+            self._finish(step, step.model)
+
+    def _base(self, method: Method, seed: int) -> StepPlan:
+        step = self._new_step(method, seed, 0, f"{self._prefix}base seed {seed} step 0")
+        if step.start:
+            step.teachers = [(0, model) for model in _adopted(step, step.start)]
+            step.model = step.previous
+        else:
+            step.model = step.train_from_imagenet(
+                "train", step.labels, step.config.base_assigner, **step.training
+            )
+            step.teachers = [(0, step.model)]
+            self._require_images(step, [step.data])
+        step.tuned = step.model
+        if stored := self._format_1.base(step):
+            step.model = stored
+        for part in [] if stored else method.parts:
+            part.plan_base(step)
+        step.files = {} if step.start else step.files
+        self._finish(step, step.previous)  # The weights are the base model's, and so are the scores.
+        return step
+
+    def _finish(self, step: StepPlan, scored: Input) -> None:
+        """Evaluate a model on each held-out split, and give its step's files their names."""
+        files, scores = {"model": step.model, **step.files}, {}
+        for split in ("val", "test"):
+            found, scores[split] = self._scores.scores(step.title, scored, step.index, split)
+            files |= {split_file(split, "detections.parquet"): found} if found else {}
+        scores["val"] += step.scores
+        self.results += [*files.values(), *scores["val"], *scores["test"]]
+        paths = {split: [part.path for part in parts] for split, parts in scores.items() if parts}
+        links = {name: file.path for name, file in files.items()}
+        self.runs.append(Run(step.method.name, step.method.joint, step.seed, step.index, links, paths))
 
     def _require_old_validation_data(self) -> None:
         *earlier, _ = groups = self.curriculum.groups
         parts = [part for part in self.curriculum.held_out("val", len(groups) - 1) if not part.gone]
         scored = {name for part in parts for name in part.fingerprint.shown}
         if unscored := [name for name in classes_of(earlier) if name not in scored]:
-            self.obstacles.append(f"`max_ap_loss` needs a `val` with boxes of {abridged(unscored)}.")
+            self.errors.append(f"`max_ap_loss` needs a `val` with boxes of {abridged(unscored)}.")
 
-    def _require_images(self, title: str, model: Input, steps: Iterable[Step]) -> None:
-        if any(step.gone for step in steps) and not model.stored:
-            self.obstacles.append(
-                f"{title} would have to be trained, but its images are gone. Restore them or the earlier "
-                "settings, or begin an experiment of another `name` with the last model as its `start`."
+    def _require_images(self, step: StepPlan, data: Iterable[Step]) -> None:
+        if any(one.gone for one in data) and not step.model.stored:
+            self.errors.append(
+                f"{step.title} would have to be trained, but its images are gone. Restore them, or the "
+                "earlier settings. Or start from the last model, under another `name`."
             )
 
-    def _joint(self, method: Method, trainer: ModelJobs) -> None:
-        title, labels = f"{self._prefix}{method.name} seed {trainer.seed}", self.curriculum.joint_labels()
-        negatives = [word for step in self._steps.values() for word in step.negatives]
-        model = trainer.from_imagenet(title, labels, self._config.assigner, *negatives)
-        self._require_images(title, model, self._steps.values())
-        last = len(self.curriculum.groups) - 1
-        self._finish(title, method, trainer.seed, last, model, {"labels.parquet": labels}, [])
 
-    def _incremental(self, method: Method, trainer: ModelJobs) -> None:
-        self._require_fitting_start(method)
-        lineage = self._base(method, trainer)
-        for index in range(1, len(self.curriculum.groups)):
-            title = f"{self._prefix}{method.name} seed {trainer.seed} step {index}"
-            jobs = StepJobs(title, method, trainer, self.curriculum, lineage, index, self.notices)
-            learned = self._from_format_1(jobs) or jobs.learn()
-            self._require_images(title, learned.model, [learned.step])
-            scores = [jobs.label_scores()] if self._config.score_labels and method.pseudo_labels else []
-            if self._config.batches:
-                scores += self._scores.agreement(title, jobs.previous, learned.model, index)
-            if jobs.has_new:
-                scores += self._scores.interference(title, jobs.previous, learned.model, index)
-            lineage = lineage.after(index, learned, jobs.has_new)
-            self._finish(title, method, trainer.seed, index, learned.model, learned.files, scores)
-
-    def _from_format_1(self, jobs: StepJobs) -> Learned | None:
-        """The step, if it was finished when its method had other stages."""
-        method, stored = jobs.method, self._format_1
-        if not (stored.in_use and (method.branch or method.old_images)):
-            return None
-        then = stored.student_of(method) if method.branch else method
-        learned = replace(jobs, method=then, notices=[], gated=False).learn()
-        sources = learned.files["labels.parquet"], jobs.previous, jobs.lineage.remembering
-        model = (
-            stored.finished(jobs.title, learned.model, *sources, learns=jobs.has_new)
-            if method.branch
-            else stored.kept(learned.model)
-        )
-        return learned._replace(model=model) if model else None
-
-    def _require_fitting_start(self, method: Method) -> None:
-        if not self._start or method.branch or method.separate:
-            return
-        if self._start.branched and method.needs_two_stages:
-            raise UserError(f"methods: {method.name} needs a start model without branches. Use `best`.")
-        if self._start.branched:
-            self.notices.append(
-                f"{method.name} trains one model without branches, and must learn their classes again."
-            )
-        if method.replay and not (self._start.prototypes or 0 in self._steps):
-            raise UserError(
-                f"methods: {method.name} replays prototypes, and the start model has none. "
-                "Give some of its old images as `start.train`, or set `replay: null`."
-            )
-
-    def _base(self, method: Method, trainer: ModelJobs) -> Lineage:
-        """Step 0's model after its ancestors, and the same with any prototypes or class statistics."""
-        title, step = f"{self._prefix}base seed {trainer.seed} step 0", self._steps.get(0)
-        if self._start and self._config.start:
-            models, files = adopted(self._jobs, self._config.start, self._start), {}
-        else:
-            step = self._steps[0]
-            files = {"labels.parquet": step.labels}
-            models = [trainer.from_imagenet(title, step.labels, self._config.base_assigner, *step.negatives)]
-            self._require_images(title, models[-1], [step])
-        # The weights stay the base model's, whose jobs all methods share.
-        base = remembering = models[-1]
-        if step and method.replay and not (self._start and self._start.prototypes):
-            remembering = trainer.replayed(title, base, step.labels, None, method.replay, learns=True)
-        if step and method.branch:
-            stored = self._format_1.base(title, base, step.labels)
-            remembering = stored or trainer.with_statistics(title, base, step)
-        self._finish(title, method, trainer.seed, 0, base, files | {"model": remembering}, [])
-        return Lineage([Teacher(0, model) for model in models], remembering, base)
-
-    def _finish(
-        self,
-        title: str,
-        method: Method,
-        seed: int,
-        index: int,
-        model: Input,
-        files: dict[str, Input],
-        more: list[Input],
-    ) -> None:
-        """Evaluate a model on each held-out split, and give its step's files their names."""
-        files, scores = {"model": model, **files}, {}
-        for split in ("val", "test"):
-            found, scores[split] = self._scores.scores(title, model, index, split)
-            files |= {split_file(split, "detections.parquet"): found} if found else {}
-        scores["val"] += more
-        self.results += [*files.values(), *scores["val"], *scores["test"]]
-        paths = {split: [part.path for part in parts] for split, parts in scores.items() if parts}
-        links = {name: file.path for name, file in files.items()}
-        self.runs.append(Run(method.name, method.joint, seed, index, links, paths))
+def _adopted(step: StepPlan, model: FirstModel) -> list[Input]:
+    """Copies in the store of the start model's ancestors, and last of the model itself."""
+    start, add = step.config.start, step.jobs.add
+    source = start and (start.model or start.checkpoint)
+    assert start and source
+    earlier = [
+        add("adopt", path, model=Input.file(Path(path), key, gone=not Path(path).exists()))
+        for path, key in model.ancestors.items()
+    ]
+    file = Input.file(source, model.key, gone=not all(at.exists() for at in (source, start.config or source)))
+    config, classes = ((str(start.config),), tuple(model.classes)) if start.config else ((), ())
+    return [
+        *earlier,
+        add("adopt", "start model", model=file, config=Input(config, ""), classes=Input(classes, "")),
+    ]

@@ -6,10 +6,10 @@ from typing import Any
 
 from iodpipe.config.sources import Start
 from iodpipe.detectors.card import BRANCHES, CARD, PROTOTYPES, STATISTICS, WEIGHTS, Card
-from iodpipe.digests import digest, file_hash
-from iodpipe.errors import UserError
-from iodpipe.plan.job import VERSIONS
-from iodpipe.plan.memo import Memo, stamps
+from iodpipe.messages.errors import UserError
+from iodpipe.stages import STAGES
+from iodpipe.storage.digests import digest, file_hash
+from iodpipe.storage.memo import Memo, stamps
 
 _FORMAT_1_POINTS = "points"  # Nothing reads them, but they are part of such a model's identity.
 
@@ -31,29 +31,29 @@ def first_model(start: Start) -> FirstModel:
     """Reads the files only if they have changed. Once they are gone, the last value stands."""
     source = start.model or start.checkpoint
     assert source
-    memo = Memo(source, str(start.config), start.classes, VERSIONS["adopt"])
+    memo = Memo(source, str(start.config), start.classes, STAGES["adopt"].version)
     if not (memo.holds or (memo.known and start.config and not start.config.exists())):
         if not source.exists():
             raise UserError(f"start: {source} doesn't exist (looked from {Path.cwd()}).")
-        found, files = _stock(start.config, source, start.classes) if start.config else _ours(source)
+        found, files = _from_mmdet(start.config, source, start.classes) if start.config else _ours(source)
         memo.keep(asdict(found), stamps(files))
     return FirstModel(**{key: value for key, value in memo.known["value"].items() if key != _FORMAT_1_POINTS})
 
 
-def _stock(config: Path, checkpoint: Path, classes: list[str] | None) -> tuple[FirstModel, list[Path]]:
-    from iodpipe.exchange.stock import Stock  # Only mmengine can read its configs, and it imports torch.
+def _from_mmdet(config: Path, checkpoint: Path, classes: list[str] | None) -> tuple[FirstModel, list[Path]]:
+    from iodpipe.exchange.from_mmdet import MMDetModel  # Only mmengine reads its configs. It imports torch.
 
-    stock = Stock.read(config, checkpoint, classes)
+    mmdet = MMDetModel.read(config, checkpoint, classes)
     key = digest(
         file_hash(checkpoint),
-        stock.detector,
-        stock.classes,
-        stock.recipe,
-        repr(stock.model),
-        *map(repr, stock.branches),
+        mmdet.detector,
+        mmdet.classes,
+        mmdet.recipe,
+        repr(mmdet.model),
+        *map(repr, mmdet.branches),
     )
-    found = FirstModel(key, stock.detector, stock.classes, stock.recipe, branched=bool(stock.branches))
-    return found, [checkpoint, *stock.config_files]
+    found = FirstModel(key, mmdet.detector, mmdet.classes, mmdet.recipe, branched=bool(mmdet.branches))
+    return found, [checkpoint, *mmdet.config_files]
 
 
 def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:

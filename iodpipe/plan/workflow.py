@@ -1,189 +1,193 @@
-"""What the Snakemake rules ask of a plan. Every rule has one wildcard, its job's digest."""
+"""The plan in Snakemake's main process, which tells it through marker files what is left to do."""
 
 import json
 import os
+import re
 import shlex
-import sys
 import time
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from iodpipe import gpus
-from iodpipe.config.execution import images_per_pass
-from iodpipe.digests import digest
-from iodpipe.errors import UserError
-from iodpipe.files import write_text
-from iodpipe.plan.job import RETIRED, STORE, TRAININGS, Job
-from iodpipe.plan.manifest import PLANNED, PUBLISHED
+from iodpipe.messages.errors import UserError
+from iodpipe.plan.job import Job
 from iodpipe.plan.project import Project
+from iodpipe.plan.resources import gpus_and_threads, machine_options
+from iodpipe.plan.rules import NO_NAME, Frozen
+from iodpipe.runtime import gpus
+from iodpipe.storage import links
+from iodpipe.storage.digests import digest
+from iodpipe.storage.files import write_text
+from iodpipe.storage.manifest import PLANNED, PUBLISHED, STORE, Manifest, split_file
 
-VIEW_VERSION = 2
-CLUSTER_THREADS_PER_GPU = 8
-_CHECKING_STAGES = ("ingest", "split")
-_FROZEN = "IODPIPE_FROZEN_PLANS"  # sbatch hands it on. A workflow may import several of ours.
-
-
-class Frozen:
-    """The plan inside a cluster job, which reads what it was submitted for, and never the config."""
-
-    program = f"{shlex.quote(sys.executable)} -m iodpipe"  # Needs no activated environment.
-    targets: tuple[Path, ...] = ()
-
-    @staticmethod
-    def marker(stage: str) -> str:
-        return f"{STORE}/{stage}/{{digest}}/done"
-
-    @staticmethod
-    def log(stage: str) -> str:
-        return f"{STORE}/{stage}/{{digest}}/log.txt"
-
-    def needs(self, wildcards: Any) -> list[str]:
-        return []
-
-    def used(self, wildcards: Any) -> list[str]:
-        return []
-
-    def arguments(self, wildcards: Any) -> str:
-        return self._order(wildcards.digest)["arguments"]
-
-    def title(self, wildcards: Any) -> str:
-        return self._order(wildcards.digest)["title"]
-
-    def gpus(self, wildcards: Any) -> int:
-        return self._order(wildcards.digest)["gpus"]
-
-    def threads(self, wildcards: Any) -> int:
-        return self._order(wildcards.digest)["threads"]
-
-    def _order(self, key: str) -> dict[str, Any]:
-        return self._orders[key]
-
-    @cached_property
-    def _orders(self) -> dict[str, dict[str, Any]]:
-        files = filter(None, os.environ[_FROZEN].split(os.pathsep))
-        return {key: order for file in files for key, order in json.loads(Path(file).read_text()).items()}
+_STARTED = time.time_ns()
 
 
 class Workflow(Frozen):
-    """`snakemake` is its workflow object, which learns its executor only after the rules are read."""
-
     def __init__(self, config: dict[str, Any], file: Path, snakemake: Any) -> None:
+        super().__init__(snakemake)
         self.project, self._snakemake = Project(config, file), snakemake
-        self.config, self.folder, self._jobs = self.project.config, self.project.folder, self.project.jobs
-        self._complete = {key for key, job in self._jobs.items() if job.out.exists()}
-        self._checks = [job for job in self._jobs.values() if job.stage in _CHECKING_STAGES]
+        project, manifest = self.project, self.project.manifest
+        self._names = _job_names(list(project.jobs.values()))
+        self._jobs = {name: project.jobs[key] for key, name in self._names.items()}
+        self._links = manifest.links
+        tested = any("test" in run.scores for variant in manifest.variants for run in variant.runs)
+        published = [split_file(split, "metrics.parquet") for split in ["val", "test"][: 1 + tested]]
+        published += [str(Path(variant.folder, "settings.yaml")) for variant in manifest.variants]
+        self.layout = {
+            "folder": str(project.folder),
+            "markers": str(STORE / "publish" / digest(project.config.name, self._names)),
+            "published": [str(project.folder / name) for name in (*published, PUBLISHED)],
+            "max_ap_loss": project.config.max_ap_loss,
+        }
+        os.environ[self._variable] = json.dumps(self.layout)
+        self._set_markers()
 
-        view = digest(VIEW_VERSION, asdict(self.project.manifest))
-        self.manifest_file = STORE / "publish" / view / "manifest.json"
-        # Snakemake would take an old report.html for current, so each last rule has a marker of this view.
-        self._view_markers = [self.folder / f".view-{view}{end}" for end in ("", "-reported", "-held")]
-        self.view_marker, self.report_marker, self.guard_marker = self._view_markers
-        self.report = self.folder / "report.html"
-        guarded = [] if self.config.max_ap_loss is None else [self.guard_marker]
-        self.targets = (self.report, self.report_marker, *guarded)
-        self._drop_stale_markers()
+    def is_published(self) -> bool:
+        """Whether the experiment's folder shows this plan's results."""
+        folder = self.project.folder
+        try:
+            same = Manifest.read(folder / PUBLISHED) == self.project.manifest
+        except UserError:
+            return False
+        return same and all(links.leads_to(folder / name, target) for name, target in self._links.items())
 
-    def _drop_stale_markers(self) -> None:
-        """Snakemake sees only markers, and would miss a payload or a link that someone has deleted."""
-        for key in self._jobs.keys() - self._complete:
-            self._jobs[key].marker.unlink(missing_ok=True)
-        for job in (self._jobs[key] for key in self._complete):
-            if job.stage in RETIRED and not job.marker.exists():  # No rule would make it.
-                job.marker.touch()
-        names = [Path("metrics.parquet"), Path(PUBLISHED), *self.project.manifest.links]
-        if not all((self.folder / name).exists() for name in names) or self.project.pending():
-            for marker in self._view_markers:
-                marker.unlink(missing_ok=True)
-
-    def start(self) -> None:
-        """Called before the first job, and not in a dry run."""
-        if self.project.obstacles:
-            raise UserError("\n".join(self.project.obstacles))
+    def freeze_config(self) -> None:
+        """Snakemake itself opens the config files in every cluster job, by when they may be half edited."""
         if self._snakemake.overwrite_configfiles and not self._snakemake.local_exec:
-            # Snakemake itself opens the config files in every cluster job, by when they may be half edited.
-            write_text(frozen := self.manifest_file.with_name("config.json"), "{}")
+            write_text(frozen := Path(self.markers, "config.json"), "{}")
             self._snakemake.config_settings.configfiles = [frozen.resolve()]
 
-    # Snakemake looks no further once it reruns a job whose readers call it ancient, and would end with work
-    # undone. So inputs are ancient only for what is finished: `used` and `published`.
-
-    def needs(self, wildcards: Any) -> list[str]:
-        if (job := self._jobs[wildcards.digest]).digest in self._complete:
-            return []
-        # Bad data, in any split or step, must stop the run before any training.
-        return _markers(job.needs + (self._checks if job.stage in TRAININGS else []))
-
-    def used(self, wildcards: Any) -> list[str]:
-        job = self._jobs[wildcards.digest]
-        return _markers(need for need in job.needs if job.digest in self._complete and need.marker.exists())
-
-    def published(self, _wildcards: Any) -> list[str]:
-        return _markers(self.project.final) if self.view_marker.exists() else []
+    def inputs(self, job: str, parameter: str | None) -> list[str]:
+        own, pending = self._jobs[job], self._pending
+        needs = own.needs_for(parameter) if parameter else self._checks
+        if own.digest not in pending:  # What was made from an output is kept when that must be made again.
+            needs = [need for need in needs if self.project.revisions.is_current(need)]
+        return list(dict.fromkeys(map(self._marker, needs)))
 
     def results(self, _wildcards: Any) -> list[str]:
-        """Asking for them freezes the plan, since Snakemake calls no `onstart` of a module."""
-        if not self._snakemake.local_exec:
-            orders = {key: self._order(key) for key in self._jobs}
-            write_text(
-                file := self.manifest_file.with_name(f"jobs-{digest(orders)}.json"), json.dumps(orders)
-            )
-            os.environ[_FROZEN] = f"{os.environ.get(_FROZEN, '')}{os.pathsep}{file}"
-        if self._snakemake.executor_plugin and not self._snakemake.dryrun:
-            for file in (self.manifest_file, self.folder / PLANNED):
-                self.project.manifest.write(file)
-        if self.view_marker.exists():
-            return []
-        # Only a file that is newer than its outputs reruns a workflow that imports ours.
-        write_text(news := self.manifest_file.with_name("asked.txt"), str(time.time()))
-        finished = (job for job in self._jobs.values() if job.marker.exists())
-        return [*_markers([*self.project.final, *finished]), str(news)]
+        outdated = self._pending or not self.is_published()
+        return [*map(self._marker, self.project.final), self._trigger("publish", bool(outdated))]
 
-    def _order(self, key: str) -> dict[str, Any]:
-        job, local = self._jobs[key], self._snakemake.local_exec
-        count = self._gpus_for(job, self._local_gpus if local else 0)
-        if not local:
-            threads = CLUSTER_THREADS_PER_GPU * count
-        else:  # So many that there are as many jobs at once as GPUs.
-            cores = self._snakemake.resource_settings.cores or 1  # --dag needs no --cores.
-            threads = max(1, cores * count // self._local_gpus) if self._local_gpus else cores
+    def linked(self, wildcards: Any) -> list[str]:
+        name = Path(wildcards.result)
+        maker = self._maker(name)
+        outdated = maker.digest in self._pending or not links.leads_to(
+            Path(self.folder, name), self._links[name]
+        )
+        return [self._marker(maker), self._trigger(str(name), outdated)]
+
+    def link_text(self, wildcards: Any) -> str:
+        return links.text(Path(self.folder, wildcards.result), self._links[Path(wildcards.result)])
+
+    def link_names(self, *, folders: bool) -> str:
+        """A pattern for the files, or the folders, among the results of steps."""
+        return (
+            "|".join(re.escape(str(name)) for name in self._links if folders != bool(name.suffix)) or NO_NAME
+        )
+
+    def order(self, job: str) -> dict[str, Any]:
+        own = self._jobs[job]
+        count, threads = gpus_and_threads(own, self.project.config, *self._machine)
+        arguments = shlex.join([*self.project.command(own), *machine_options(own, self.project)])
         return {
-            "arguments": shlex.join([*job.command, *self._machine_options(job)]),
-            "title": job.title,
+            "arguments": arguments,
+            "title": own.title,
+            "folder": str(own.out.parent),
             "gpus": count,
-            "threads": self.config.threads * count if self.config.threads else threads,
+            "threads": threads,
         }
 
+    def _marker(self, job: Job) -> str:
+        return f"{self.markers}/{self._names[job.digest]}.done"
+
+    def _maker(self, link: Path) -> Job:
+        return self.project.jobs[self._links[link].relative_to(STORE).parts[1]]
+
+    def _trigger(self, result: str, outdated: bool) -> str:
+        """An input that is newer than any output, or older. Nothing else reruns a job whose outputs exist."""
+        write_text(file := Path(self.markers, "triggers", result), str(_STARTED))
+        os.utime(file, None if outdated else (1, 1))
+        return str(file)
+
+    def _set_markers(self) -> None:
+        """A job has a marker if its output is current. No marker is older than its job's inputs."""
+        times: dict[str, int] = {}
+        metrics = self.project.folder / "metrics.parquet"
+        latest = metrics.stat().st_mtime_ns if metrics.exists() and self.is_published() else time.time_ns()
+        for key, job in (self.project.jobs.leading_to(self._checks) | self.project.jobs).items():
+            marker = Path(self._marker(job))
+            if not self.project.revisions.is_current(job):
+                marker.unlink(missing_ok=True)
+                continue
+            needs = job.needs + self._checks * job.record.trains
+            times[key] = max(
+                [min(job.out.stat().st_mtime_ns, latest), *(times.get(at.digest, 0) for at in needs)]
+            )
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+            os.utime(marker, ns=(times[key], times[key]))
+
     @cached_property
-    def _local_gpus(self) -> int:
-        return len(gpus.visible())
+    def _machine(self) -> tuple[int | None, int]:
+        """Snakemake learns its executor only after it has read the rules. --dag needs no --cores."""
+        own = self._snakemake
+        return (own.resource_settings.cores or 1, len(gpus.visible())) if own.local_exec else (None, 0)
 
-    def _gpus_for(self, job: Job, available: int) -> int:
-        """By default, a batch that is too large for one pass is spread, down to two images each."""
-        if job.stage not in TRAININGS:
-            return 1
-        if asked := self.config.gpus_per_training:
-            return min(asked, available or asked)
-        settings = self.project.settings_of[job.digest]
-        recipe = settings.increment if "--previous" in job.args else settings.train
-        fits = recipe.batch_size <= images_per_pass(recipe, self.config.images_per_pass)
-        return 1 if fits else max(1, min(available, recipe.batch_size // 2))
+    @cached_property
+    def _checks(self) -> list[Job]:
+        jobs, is_current = self.project.jobs.values(), self.project.revisions.is_current
+        needed = {job.digest for job in self.project.pending()}
+        return [
+            job
+            for job in jobs
+            if job.stage in ("ingest", "split") and (is_current(job) or job.digest in needed)
+        ]
 
-    def _machine_options(self, job: Job) -> list[str]:
-        """No part of a digest."""
-        config = self.config
-        options: dict[str, Any] = {"mirror": config.mirror} if job.stage == "download" else {}
-        if job.stage in TRAININGS:
-            board = self.folder / "tensorboard" / job.title.replace(" ", "_") / job.digest
-            options = {
-                "images-per-pass": config.images_per_pass,
-                "checkpoint-minutes": config.checkpoint_minutes,
-                "tensorboard": board if config.tensorboard else None,
-            }
-        return [f"--{name}={value}" for name, value in options.items() if value is not None]
+    @cached_property
+    def _pending(self) -> set[str]:
+        """The first request for a job's inputs starts our run, since a module gets no `onstart`."""
+        if forced := self._forced():
+            self.project.force(forced, _STARTED)
+        for job in self.project.pending():
+            self._require_rule(job)
+        if self._snakemake.executor_plugin and not self._snakemake.dryrun:
+            if self.project.errors:
+                raise SystemExit("Error: " + "\n".join(self.project.errors))
+            for file in (Path(self.markers, "manifest.json"), self.project.folder / PLANNED):
+                self.project.manifest.write(file)
+            if not self._snakemake.local_exec:
+                orders = {name: self.order(name) for name, job in self._jobs.items() if job.record.run}
+                write_text(file := Path(self.markers, f"jobs-{digest(orders)}.json"), json.dumps(orders))
+                os.environ[f"{self._variable}_JOBS"] = str(file)
+        return {job.digest for job in self.project.pending()}
+
+    def _require_rule(self, job: Job) -> None:
+        if job.record.run and job.stage not in self._named:
+            raise SystemExit(f'Error: no rule in workflow/rules has `stage = plan.stage("{job.stage}")`.')
+        for name in job.args.keys() - self._named.get(job.stage, job.args.keys()):
+            if job.needs_for(name):
+                raise SystemExit(f'Error: the rule of {job.stage} lacks the input `stage.input("{name}")`.')
+
+    def _forced(self) -> list[Job]:
+        """By --forcerun, --force or --forceall. To force a result is to force the job that makes it."""
+        dag = self._snakemake.dag
+        names = (name for name in self._links if f"{self.folder}/{name}" in dag.forcefiles)
+        dag.forcefiles.update([self._marker(self._maker(name)) for name in names])
+        return [
+            job
+            for job in self._jobs.values()
+            if (marker := self._marker(job)) in dag.forcefiles
+            or any(rule.is_producer(marker) for rule in dag.forcerules)
+        ]
 
 
-def _markers(jobs: Iterable[Job]) -> list[str]:
-    return list(dict.fromkeys(str(job.marker) for job in jobs))
+def _job_names(jobs: list[Job]) -> dict[str, str]:
+    """By digest, such as train/psedet-seed0-step1. The second job of a name ends in _2."""
+    names, seen = {}, Counter[str]()
+    for job in jobs:
+        words = re.sub(r"[^A-Za-z0-9+.]+", "-", re.sub(r"\b(seed|step|model) (?=\d)", r"\1", job.title))
+        seen[name := f"{job.stage}/{words.strip('-.')[:150] or 'job'}"] += 1
+        names[job.digest] = name + (f"_{seen[name]}" if seen[name] > 1 else "")
+    return names

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from iodpipe import drawing
 from iodpipe.config.scenario import classes_of
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.overlap import SAME_OBJECT_IOU, best_overlap, overlapping
-from iodpipe.errors import UserError
 from iodpipe.evaluation.diagnostics import CONFIDENT
-from iodpipe.inspection import gallery, questions
+from iodpipe.inspection import drawing, gallery, questions
 from iodpipe.inspection.dump import Dump, Filter
-from iodpipe.plan.manifest import Run, in_store
+from iodpipe.messages.errors import UserError
 from iodpipe.report import charts
 from iodpipe.report.embedding import picture_url
 from iodpipe.report.outcome import Outcome
+from iodpipe.storage.manifest import Run, in_store
 
 BINS = 25
 PLOTTED_BOXES = 2000

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from iodpipe import printing
+from iodpipe.messages import printing
 from iodpipe.report.outcome import COLUMNS, Outcome, cell, filled
 
 _LATEX = {

@@ -9,8 +9,8 @@ from iodpipe.config.metrics import COUNTS
 from iodpipe.config.scenario import classes_of
 from iodpipe.data import tables
 from iodpipe.evaluation.metrics import class_losses
-from iodpipe.labels.risk import at_risk
-from iodpipe.plan.manifest import PUBLISHED, Manifest, Run, Variant, in_store, split_file
+from iodpipe.methods.pseudo_labels.risk import at_risk
+from iodpipe.storage.manifest import PUBLISHED, Manifest, Run, Variant, in_store, split_file
 
 BASE = "(base model)"
 COLUMNS = ["old", "new", "all", "Avg", "FPP", "AbsGap", "RelGap"]

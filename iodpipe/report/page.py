@@ -10,14 +10,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from iodpipe import __version__
 from iodpipe.evaluation.diagnostics import CONFIDENT
-from iodpipe.files import write_text
 from iodpipe.inspection.gallery import LEGEND
-from iodpipe.labels import risk
-from iodpipe.plan.manifest import PUBLISHED, Manifest, split_file
+from iodpipe.methods.pseudo_labels import risk
 from iodpipe.report import evidence, exports, scores, training
 from iodpipe.report.embedding import data_url
 from iodpipe.report.outcome import Outcome
 from iodpipe.report.view import settings_text
+from iodpipe.storage.files import write_text
+from iodpipe.storage.manifest import PUBLISHED, Manifest, split_file
 
 MOST_PICTURES = 128
 """In a whole report. At up to 60 kB each, they leave half of its 15 MB to the rest."""

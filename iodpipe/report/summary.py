@@ -5,9 +5,9 @@ from pathlib import Path
 import polars as pl
 
 from iodpipe.config.metrics import METRICS
-from iodpipe.errors import UserError, abridged, suggestion
-from iodpipe.labels import risk
-from iodpipe.printing import print_table
+from iodpipe.messages.errors import UserError, abridged, suggestion
+from iodpipe.messages.printing import print_table
+from iodpipe.methods.pseudo_labels import risk
 from iodpipe.report.outcome import Outcome, cell, filled
 
 _MEANINGS = {

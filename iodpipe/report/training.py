@@ -8,11 +8,10 @@ import polars as pl
 from safetensors.numpy import load_file
 
 from iodpipe.detectors.card import HISTORY, PROTOTYPES, Card
-from iodpipe.plan.job import TRAININGS
-from iodpipe.plan.manifest import Manifest, in_store
 from iodpipe.report import charts
 from iodpipe.report.outcome import BASE, Outcome
-from iodpipe.store.state import seconds
+from iodpipe.storage.manifest import Manifest, in_store
+from iodpipe.storage.state import seconds
 
 POINTS_PER_CURVE = 100
 
@@ -62,7 +61,7 @@ def costs(folder: Path, manifest: Manifest) -> tuple[list[tuple[str, int, float]
     for artifact in manifest.artifacts:
         out = in_store(folder, artifact.path)
         spent = seconds(out) or 0
-        if artifact.stage in TRAININGS and out.exists():
+        if artifact.stage.startswith("train") and (out / HISTORY).exists():
             made = Card.read(out).provenance
             spent = max(spent, made["seconds"])  # That counts earlier attempts too.
             machines[f"{made['hardware']}; torch {made['torch']}; iodpipe {made['version']}"] = None

@@ -1,32 +1,24 @@
 """`results/<name>`: the experiment's metrics and settings, and readable links into the store."""
 
-import os
-from itertools import takewhile
 from pathlib import Path
 
 import polars as pl
 import yaml
 
 from iodpipe.data import tables
-from iodpipe.errors import UserError
 from iodpipe.evaluation import metrics
-from iodpipe.files import write_text
-from iodpipe.plan.job import STORE
-from iodpipe.plan.manifest import PUBLISHED, Manifest, Variant, split_file
+from iodpipe.messages.errors import UserError
+from iodpipe.storage import links
+from iodpipe.storage.files import write_text
+from iodpipe.storage.manifest import PUBLISHED, Manifest, Variant, split_file
 
 
 def publish(manifest: Manifest, folder: Path) -> None:
     """Replace the folder's view. Files that aren't ours stay where they are."""
-    for name in manifest.links:
-        if (folder / name).exists() and not _is_our_link(folder / name):
-            raise UserError(f"{folder / name} is in the way of a result, and isn't a link of ours. Move it.")
-    _clear(folder)
-    for name, target in manifest.links.items():
-        link = folder / name
-        link.parent.mkdir(parents=True, exist_ok=True)
-        # Through the store's own name, which may itself be a link to a larger disk.
-        stored = STORE.parent.resolve() / target.relative_to(STORE.parent)
-        link.symlink_to(os.path.relpath(stored, link.parent.resolve()))
+    if faults := links.in_the_way(manifest, folder):
+        raise UserError(faults[0])
+    (folder / split_file("test", "metrics.parquet")).unlink(missing_ok=True)
+    links.update(manifest, folder)
     classes = list(
         dict.fromkeys(name for variant in manifest.variants for group in variant.groups for name in group)
     )
@@ -69,18 +61,3 @@ def collect_metrics(variant: Variant, split: str) -> pl.DataFrame:
         .with_columns(detector=pl.lit(variant.detector), scenario=pl.lit(variant.scenario))
         .pipe(tables.shaped, tables.METRICS)
     )
-
-
-def _is_our_link(path: Path) -> bool:
-    return path.is_symlink() and STORE.name in path.readlink().parts
-
-
-def _clear(folder: Path) -> None:
-    for path in [*folder.glob(".view-*"), folder / split_file("test", "metrics.parquet")]:
-        path.unlink(missing_ok=True)
-    links = list(filter(_is_our_link, folder.rglob("seed*/step*/*")))
-    for file in [*links, *{link.parents[3] / "settings.yaml" for link in links}]:
-        file.unlink(missing_ok=True)
-        for parent in takewhile(lambda parent: parent != folder, file.parents):
-            if parent.is_dir() and not any(parent.iterdir()):
-                parent.rmdir()

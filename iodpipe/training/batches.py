@@ -53,20 +53,20 @@ class Batches:
     def members(self, iteration: int) -> tuple[np.ndarray, np.ndarray]:
         """The indices of an iteration's images, and which of those it mirrors."""
         epoch, position = divmod(iteration, self.per_epoch)
-        batches, mirror = self._arranged(epoch)
-        return batches[position], mirror[batches[position]]
+        batches, hflip = self._arranged(epoch)
+        return batches[position], hflip[batches[position]]
 
-    def load(self, members: np.ndarray, mirror: np.ndarray, part: np.ndarray | slice = slice(None)) -> Batch:
+    def load(self, members: np.ndarray, hflip: np.ndarray, part: np.ndarray | slice = slice(None)) -> Batch:
         """A `part` is padded like the whole batch, since group norm sees the padding."""
         whole = np.max([self.fitted[index] for index in members], axis=0).tolist()
-        members, mirror = members[part], mirror[part]
-        pictures, boxes = zip(*map(self._load, members, mirror), strict=True)
+        members, hflip = members[part], hflip[part]
+        pictures, boxes = zip(*map(self._load, members, hflip), strict=True)
         rows = np.concatenate([np.arange(*self.starts[index : index + 2]) for index in members])
         owners = np.repeat(np.arange(len(members)), [len(own) for own in boxes])
         columns = np.concatenate(boxes), self.classes[rows], *(mark[rows] for mark in self.marks), owners
         pixels, sizes = map(torch.from_numpy, canvas.stack(pictures, whole))
         batch = [pixels, sizes, Targets(*map(torch.from_numpy, columns))]
-        return [*batch, self.regions(members, mirror)] if self.regions else batch
+        return [*batch, self.regions(members, hflip)] if self.regions else batch
 
     def arrange(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
         """An epoch's batches of image indices, and which images it mirrors.
@@ -80,10 +80,10 @@ class Batches:
         batches = np.array_split(order, self.per_epoch)  # Sizes differ by one at most: no batch is tiny.
         return [batches[index] for index in rng.permutation(len(batches))], rng.random(len(shapes)) < 0.5
 
-    def _load(self, index: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _load(self, index: int, hflip: bool) -> tuple[np.ndarray, np.ndarray]:
         size = self.fitted[index]
         pixels = canvas.resized(images.decode(self.paths[index]), size)
         boxes = canvas.scaled_boxes(
             self.boxes[self.starts[index] : self.starts[index + 1]], self.sizes[index], size
         )
-        return (canvas.mirrored(pixels), canvas.mirrored_boxes(boxes, size[0])) if mirror else (pixels, boxes)
+        return (canvas.hflip(pixels), canvas.hflip_boxes(boxes, size[0])) if hflip else (pixels, boxes)

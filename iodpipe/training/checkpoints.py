@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from iodpipe.files import atomic
-from iodpipe.progress import log
+from iodpipe.messages.progress import log
+from iodpipe.storage.files import atomic
 
 _KEPT = 2
 

@@ -13,9 +13,9 @@ from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from iodpipe import progress
-from iodpipe.errors import UserError, explanation
-from iodpipe.files import write_text
+from iodpipe.messages import progress
+from iodpipe.messages.errors import UserError, explanation
+from iodpipe.storage.files import write_text
 
 
 def in_processes(count: int, work: Callable[[], None]) -> None:

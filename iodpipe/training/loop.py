@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
+from mmengine.dist import get_rank
 
-from iodpipe import hardware, ranks
 from iodpipe.config.execution import Execution, images_per_pass
 from iodpipe.detectors.detector import Detector, Learner
-from iodpipe.errors import UserError
-from iodpipe.progress import log
+from iodpipe.messages.errors import UserError
+from iodpipe.messages.progress import log
+from iodpipe.runtime import distributed, hardware
 from iodpipe.training.batches import Batches
 from iodpipe.training.checkpoints import Checkpoints
 from iodpipe.training.gradients import Gradients
-from iodpipe.training.optimisation import optimiser, schedule
-from iodpipe.training.passes import Passes
+from iodpipe.training.micro_batches import MicroBatches
+from iodpipe.training.optimisation import build_optimizer, schedule
 from iodpipe.training.watch import LossWatch, diverged
 
 
@@ -32,9 +33,9 @@ def fit(
     checkpoints: Checkpoints | None,
 ) -> tuple[pl.DataFrame, float]:
     """Run the detector's schedule on the learner's loss. Gives the losses, and all attempts' seconds."""
-    device, stepper = next(detector.parameters()).device, optimiser(detector)
-    schedulers = schedule(stepper, detector.recipe, batches.per_epoch)
-    parts = [detector.model, stepper, *schedulers]
+    device, optimizer = next(detector.parameters()).device, build_optimizer(detector)
+    schedulers = schedule(optimizer, detector.recipe, batches.per_epoch)
+    parts = [detector.model, optimizer, *schedulers]
     state: dict[str, Any] = (checkpoints and checkpoints.latest()) or {
         "parts": [],
         "watch": None,
@@ -48,30 +49,33 @@ def fit(
 
     gradients = Gradients(learner.train(), device, replay=detector.bf16 and hardware.replays_graphs(device))
     per_pass = images_per_pass(detector.recipe, execution.images_per_pass)
-    passes = Passes(batches, per_pass, watch.done, evened=gradients.replays)
+    passes = MicroBatches(batches, per_pass, watch.done, padded=gradients.replays)
     weights = [weight for weight in detector.parameters() if weight.requires_grad]
     saved_at = time.monotonic()
     started = saved_at - state["seconds"]
     with _stop_requests() if checkpoints else nullcontext(Event()) as stop:
         for own in hardware.loader(passes, device):
-            torch.manual_seed(np.random.default_rng([batches.seed, watch.done, ranks.own()]).integers(2**63))
+            torch.manual_seed(np.random.default_rng([batches.seed, watch.done, get_rank()]).integers(2**63))
             losses = gradients.accumulate(own)
             if detector.recipe.max_grad_norm:  # mmengine's clipping would wait for the GPU, to log the norm.
                 torch.nn.utils.clip_grad_norm_(weights, detector.recipe.max_grad_norm)
-            stepper.step()
-            stepper.zero_grad(set_to_none=not gradients.replays)
-            watch.note(losses, stepper.get_lr()["lr"][0])
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=not gradients.replays)
+            watch.note(losses, optimizer.get_lr()["lr"][0])
             for scheduler in schedulers:
                 scheduler.step()
 
-            stopping = bool(ranks.summed(torch.tensor(int(stop.is_set())))) and watch.done < len(batches)
+            stopping = bool(distributed.summed(torch.tensor(int(stop.is_set())))) and watch.done < len(
+                batches
+            )
             due = time.monotonic() - saved_at >= 60 * execution.checkpoint_minutes
-            if checkpoints and ranks.own() == 0 and (stopping or due):
+            if checkpoints and get_rank() == 0 and (stopping or due):
                 state = {"watch": watch.state_dict(), "seconds": time.monotonic() - started}
                 checkpoints.save(watch.done, state | {"parts": [part.state_dict() for part in parts]})
                 saved_at = time.monotonic()
             if stopping:
-                ranks.summed(torch.tensor(0))  # One process's exit ends all, so wait for the one that saves.
+                # One process's exit ends all, so wait for the one that saves.
+                distributed.summed(torch.tensor(0))
                 raise UserError(f"Stopped after iteration {watch.done}, and saved for the next attempt.")
     if not all(weight.isfinite().all() for weight in detector.parameters()):
         diverged("the last iteration left weights that aren't finite")

@@ -1,34 +1,32 @@
 """One training path for base, intermediate and joint models, and for every method's students."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, Protocol
 
 import polars as pl
 import torch
+from mmengine.dist import get_rank, get_world_size
 
-from iodpipe import hardware, ranks
-from iodpipe.branches.evidence import branch_labels
-from iodpipe.config.detectors import DETECTORS
 from iodpipe.config.execution import Execution
-from iodpipe.config.training import Training
 from iodpipe.data import images, tables
 from iodpipe.detectors import folder, resnet
 from iodpipe.detectors.card import HISTORY, WEIGHTS, Card
 from iodpipe.detectors.detector import Detector, Learner
-from iodpipe.digests import digest, file_hash
-from iodpipe.distillation.cache import CachedRegions
-from iodpipe.distillation.student import DistilledStudent
-from iodpipe.distillation.teachers import Teachers
-from iodpipe.errors import UserError
-from iodpipe.formats import provenance
-from iodpipe.progress import log
+from iodpipe.detectors.imagenet import imagenet_file
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.messages.errors import UserError
+from iodpipe.messages.progress import log
+from iodpipe.runtime import hardware
+from iodpipe.storage.digests import digest, file_hash
+from iodpipe.storage.formats import provenance
 from iodpipe.training.batches import Batches
 from iodpipe.training.checkpoints import Checkpoints
 from iodpipe.training.launch import in_processes
 from iodpipe.training.loop import fit
-from iodpipe.weights import imagenet_file
+from iodpipe.training.settings import Training
 
 
 @dataclass(frozen=True)
@@ -40,15 +38,17 @@ class Start:
     keep_classes: bool = True
     shared_stages: int = 0
     """Of a branch, which keeps this many stages of the previous model's backbone frozen."""
+    select: Callable[[tables.Table, list[str]], tables.Table] | None = None
+    """From the labels and the previous model's classes to the labels that this model learns."""
 
 
-@dataclass(frozen=True)
-class Teaching:
-    """Distillation from the previous model and an intermediate one. Without `targets` they run live."""
+class Teaching(Protocol):
+    """Other models' help, as in distillation."""
 
-    intermediate: Path
-    alpha: float
-    targets: list[Path] | None = None
+    def learner(self, card: Card, student: Detector, batches: Batches, previous: Path | None) -> Learner: ...
+
+    def identity(self) -> Any:
+        """All that it adds to what determines the result."""
 
 
 def train(
@@ -85,19 +85,16 @@ def _train(
     labels = _read_labels(labels_file, settings)
     empty = {path for table in negatives for path in images.listed(table)}
     empty -= set(labels.rows.filter(source="annotation")["image"].unique())
-    if start.shared_stages and start.previous:
-        labels = branch_labels(labels, Card.read(start.previous).classes)
+    if start.select and start.previous:
+        labels = start.select(labels, Card.read(start.previous).classes)
     device = hardware.prepare_device()
     card, detector = _first_model(labels.classes, settings, seed, start)
     batches = Batches(labels.rows, card.classes, card.recipe, seed, empty)
-    learner: Learner = detector.place(device)
-    if teaching:
-        teachers = _teachers(card, start, teaching, device)
-        learner = DistilledStudent(detector, teachers, teaching.alpha)
-        batches.regions = CachedRegions(teaching.targets, batches.paths) if teaching.targets else None
+    detector.place(device)
+    learner = teaching.learner(card, detector, batches, start.previous) if teaching else detector
 
     machine = f"{hardware.describe(device)}, {'bf16' if detector.bf16 else 'fp32'}"
-    machine = machine if ranks.count() == 1 else f"{ranks.count()} × {machine}"
+    machine = machine if get_world_size() == 1 else f"{get_world_size()} × {machine}"
     log.info(
         f"{len(card.classes)} classes, {len(batches.paths)} images, {labels.rows.height} boxes; {machine}"
     )
@@ -106,7 +103,7 @@ def _train(
         saved = Checkpoints(execution.checkpoints, _identity(labels_file, batches, card, start, teaching))
     history, seconds = fit(learner, detector, batches, execution, saved)
 
-    if ranks.own() == 0:
+    if get_rank() == 0:
         run = {"torch": torch.__version__, "hardware": machine, "seconds": round(seconds, 1)}
         folder.save(out, card.model_copy(update={"provenance": provenance() | run}), detector)
         tables.write(out / HISTORY, history)
@@ -114,13 +111,12 @@ def _train(
 
 def _identity(labels: Path, batches: Batches, card: Card, start: Start, teaching: Teaching | None) -> str:
     """Of all that determines the result, whatever the files are called."""
-    models = [start.previous, teaching and teaching.intermediate]
-    files = [labels, start.imagenet, *(model / WEIGHTS for model in models if model)]
+    files = [labels, start.imagenet, start.previous and start.previous / WEIGHTS]
     return digest(
         card.model_dump(mode="json"),
         [file_hash(file) for file in files if file],
         [Path(path).stat().st_size for path in batches.paths],
-        teaching and teaching.alpha,
+        teaching and teaching.identity(),
         start.shared_stages,
     )
 
@@ -145,14 +141,6 @@ def _first_model(classes: list[str], settings: Training, seed: int, start: Start
     elif card.recipe.weights:
         resnet.load_imagenet(detector.model.backbone, start.imagenet or imagenet_file(card.recipe.weights))
     return card, detector
-
-
-def _teachers(card: Card, start: Start, teaching: Teaching, device: torch.device) -> Teachers:
-    if not start.previous:
-        raise UserError("Distillation needs two teachers: give --previous as well as --intermediate.")
-    if (known := Card.read(teaching.intermediate).classes) != card.groups[-1]:
-        raise UserError(f"{teaching.intermediate} knows {known}, not this step's classes, {card.groups[-1]}.")
-    return Teachers.load(start.previous, teaching.intermediate, device)
 
 
 def _read_labels(file: Path, settings: Training) -> tables.Table:

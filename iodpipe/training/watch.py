@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine.dist import get_rank, get_world_size
 from torch import Tensor
 
-from iodpipe import ranks
-from iodpipe.errors import UserError
-from iodpipe.progress import Progress
+from iodpipe.messages.errors import UserError
+from iodpipe.messages.progress import Progress
+from iodpipe.runtime import distributed
 
 ITERATIONS_PER_READING = 10  # Reading a loss makes the host wait for the GPU.
 
@@ -21,13 +22,13 @@ class LossWatch:
         self._unread: list[Tensor] = state["unread"] if state else []
         self._iterations = iterations
         self._progress = Progress(iterations, "iterations", self.done)
-        self._board = _board(tensorboard, self.done) if tensorboard and ranks.own() == 0 else None
+        self._board = _board(tensorboard, self.done) if tensorboard and get_rank() == 0 else None
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "done": self.done, "unread": self._unread}
 
     def note(self, losses: dict[str, Tensor], lr: float) -> None:
-        values = ranks.summed(torch.stack(list(losses.values()))) / ranks.count()
+        values = distributed.summed(torch.stack(list(losses.values()))) / get_world_size()
         self._unread.append(values)
         self.done += 1
         if self.done % ITERATIONS_PER_READING == 0 or self.done == self._iterations:

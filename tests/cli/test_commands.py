@@ -8,20 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 
-from iodpipe.plan.job import RETIRED, VERSIONS
+from iodpipe.stages import STAGES
 from tests.programs import blocks, iodpipe
 from tests.samples import edit_json, make_scenes
 
 
 def test_every_stage_has_help():
-    for stage in VERSIONS.keys() - RETIRED:
+    for stage in (name for name, record in STAGES.items() if record.run):
         assert "--out" in iodpipe(stage, "--help").stdout
 
 
 def test_table_stages_import_no_model_library():
     modules = (
-        "cli.app plan.workflow data.split labels.temporal labels.thresholds labels.union"
-        " report.summary report.page inspection.questions store.preview"
+        "cli.app plan.workflow data.split methods.pseudo_labels.writing methods.pseudo_labels.thresholds"
+        " report.summary report.page inspection.questions plan.preview"
     )
     code = (
         "".join(f"import iodpipe.{module};" for module in modules.split()) + "import sys; print(*sys.modules)"

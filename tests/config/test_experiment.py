@@ -1,8 +1,10 @@
 import pytest
 
-from iodpipe.config.experiment import Experiment
-from iodpipe.config.methods import PRESETS, USUAL_OUTPUT, Method
-from iodpipe.errors import UserError
+from iodpipe.config.views import USUAL_OUTPUT
+from iodpipe.messages.errors import UserError
+from iodpipe.methods.method import Method
+from iodpipe.methods.presets import PRESETS
+from iodpipe.plan.experiment import Experiment
 
 LEAST = {"name": "x", "data": {"train": "a.json", "val": "b.json"}, "steps": "2+2"}
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from iodpipe.config.scenario import Shuffle, class_groups, parse_steps, sizes
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
 
 NAMES = ["dog", "Cat", "bus", "ant"]
 

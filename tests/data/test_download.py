@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from iodpipe.data import public
-from iodpipe.data.public import PUBLIC
-from iodpipe.errors import UserError
+from iodpipe.config import public
+from iodpipe.config.public import PUBLIC
+from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
 from tests.programs import snakemake
 from tests.samples import read

@@ -3,7 +3,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from iodpipe.data import images
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 from iodpipe.data.tables import CORNERS
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
 from tests.samples import edit_json, read
 
 CLASSES = ["cat", "dog"]

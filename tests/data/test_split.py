@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from iodpipe.data.split import split_step
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
 from tests.samples import make_scenes, read
 
 

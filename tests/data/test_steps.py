@@ -7,7 +7,7 @@ from iodpipe.data import steps, tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.hold_out import hold_out
 from iodpipe.data.steps import StepData
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
 from tests.samples import candidates
 
 

@@ -4,9 +4,9 @@ import duckdb
 import pandas as pd
 import pytest
 
-from iodpipe import formats
 from iodpipe.data import tables
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
+from iodpipe.storage import formats
 from tests.samples import candidates
 
 ROW = {"image": "a.jpg", "class_name": "cat", "x1": 0, "y1": 1, "x2": 2.5, "y2": 3, "score": 0.5}

@@ -8,13 +8,13 @@ from mmengine import Config
 from mmengine.structures import InstanceData
 from torch.testing import assert_close
 
-from iodpipe.config.detectors import DETECTORS
-from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data import canvas
 from iodpipe.detectors import folder
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detector, Targets
 from iodpipe.detectors.faster_rcnn import FasterRCNNRecipe
+from iodpipe.detectors.registry import DETECTORS
 from iodpipe.inference.views import Found, View, best_of_view, fuse
 from tests.samples import TINY_RCNN, tiny_recipe
 

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from iodpipe.config.detectors import DETECTORS
 from iodpipe.detectors.deformable_detr.levels import Shapes
 from iodpipe.detectors.deformable_detr.sampling import weighted_samples
 from iodpipe.detectors.deformable_detr.set_loss import match, set_loss
 from iodpipe.detectors.detector import Detector
-from iodpipe.training.optimisation import optimiser
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.training.optimisation import build_optimizer
 from tests.detectors import stock
 from tests.samples import DEVICES, tiny_recipe
 
@@ -210,14 +210,14 @@ def test_the_paper_recipe_is_the_model_and_the_optimiser_that_mmdet_ships():
         config.optim_wrapper.clip_grad.max_norm,
     )
 
-    def rates(model, stepper):
+    def rates(model, optimizer):
         groups = {
             weight: (group["lr"], group["weight_decay"])
-            for group in stepper.optimizer.param_groups
+            for group in optimizer.optimizer.param_groups
             for weight in group["params"]
         }
         return {name: groups[weight] for name, weight in model.named_parameters() if weight.requires_grad}
 
-    assert rates(detector.model, optimiser(detector)) == rates(
+    assert rates(detector.model, build_optimizer(detector)) == rates(
         theirs, build_optim_wrapper(theirs, config.optim_wrapper)
     )

@@ -10,7 +10,7 @@ def test_a_detector_is_one_new_package_as_the_docs_write_it(here):
     shutil.copytree(ROOT / "iodpipe", here / "iodpipe", ignore=shutil.ignore_patterns("__pycache__"))
     (package := here / "iodpipe/detectors/gfl_pafpn").mkdir()
     for name, code in zip(
-        ["__init__.py", "model.py"], blocks("docs/extending.md", "python")[1:], strict=True
+        ["__init__.py", "model.py"], blocks("docs/extending.md", "python")[-2:], strict=True
     ):
         (package / name).write_text(code)
     iodpipe("ingest", make_scenes(here / "scenes", 4), "--out=data")

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from iodpipe.config.detectors import DETECTORS
 from iodpipe.detectors.faster_rcnn import matching, rpn
 from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
 from iodpipe.detectors.faster_rcnn.model import FasterRCNN
 from iodpipe.detectors.faster_rcnn.roi_align import roi_align
 from iodpipe.detectors.losses import softened_cross_entropy
+from iodpipe.detectors.registry import DETECTORS
 from tests.detectors import stock
 
 EVERY = 10**6  # So large a sample that none is left to chance.
@@ -97,9 +97,9 @@ def test_sampling_fills_the_positive_share_and_then_the_rest(positives, negative
 
 def test_matching_in_chunks_changes_nothing(monkeypatch):
     boxes, regions = Padded.of(stock.batch(0)[-1], 3).boxes, stock.batch(1, counts=(90, 0, 0))[-1].boxes[None]
-    expected = match(regions, boxes, rescue=0.3)
+    expected = match(regions, boxes, min_pos_iou=0.3)
     monkeypatch.setattr(matching, "_PAIRS_AT_ONCE", 1)
-    assert_close(match(regions, boxes, rescue=0.3), expected)
+    assert_close(match(regions, boxes, min_pos_iou=0.3), expected)
 
 
 def test_q_softens_the_target_between_the_class_and_the_background():

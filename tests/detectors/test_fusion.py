@@ -3,9 +3,9 @@ import torch
 from mmdet.registry import MODELS
 from mmengine import ConfigDict
 
-from iodpipe import hardware
 from iodpipe.detectors import fusion
 from iodpipe.detectors.detector import Detector
+from iodpipe.runtime import hardware
 from tests.samples import tiny_recipe
 
 pytestmark = pytest.mark.skipif(not hardware.has_bf16(torch.device("cpu")), reason="needs a CPU with bf16")

@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from iodpipe.config.detectors import DETECTORS
 from iodpipe.detectors.detector import Detector, Targets
 from iodpipe.detectors.gfl.assigners import Grid
 from iodpipe.detectors.gfl.model import BINS, GFL, dense_loss
-from iodpipe.errors import UserError
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.messages.errors import UserError
 from tests.detectors import stock
 from tests.samples import tiny_recipe
 

@@ -6,10 +6,10 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from iodpipe.errors import UserError
 from iodpipe.evaluation.coco import METRICS
 from iodpipe.evaluation.metrics import by_scope
 from iodpipe.evaluation.score import score_files
+from iodpipe.messages.errors import UserError
 from tests.samples import make_scenes, read
 
 

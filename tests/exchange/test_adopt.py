@@ -8,8 +8,8 @@ from mmengine import Config
 from mmengine.registry import init_default_scope
 
 from iodpipe.detectors import folder
-from iodpipe.errors import UserError
 from iodpipe.exchange.checkpoint import read_checkpoint
+from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
 from tests.detectors import stock
 from tests.exchange.checkpoints import MODELS, SHIPPED, write_config

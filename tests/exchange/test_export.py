@@ -9,15 +9,15 @@ import pytest
 import torch
 from PIL import Image
 
-from iodpipe.branches.model import Branch, Branched, save
-from iodpipe.config.methods import USUAL_OUTPUT
+from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data import tables
 from iodpipe.data.images import decode
 from iodpipe.data.tables import CORNERS
 from iodpipe.detectors import folder
+from iodpipe.detectors.branched import Branch, Branched, save
 from iodpipe.detectors.card import BranchCard, Card
-from iodpipe.errors import UserError
 from iodpipe.inference.detect import detect
+from iodpipe.messages.errors import UserError
 from tests.detectors import stock, test_deformable_detr
 from tests.programs import blocks, run
 from tests.samples import make_scenes, read, tiny_recipe

@@ -2,11 +2,11 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from iodpipe.config.methods import Views
+from iodpipe.config.views import Views
 from iodpipe.data import images, tables
 from iodpipe.detectors.card import CARD, WEIGHTS
-from iodpipe.errors import UserError
 from iodpipe.inference.detect import detect
+from iodpipe.messages.errors import UserError
 from tests.detectors import stock
 from tests.samples import make_scenes
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iodpipe.config.detectors import DETECTORS
-from iodpipe.config.methods import Views
+from iodpipe.config.views import Views
+from iodpipe.detectors.registry import DETECTORS
 from iodpipe.inference.views import Found, View, best_of_view, fuse, views_of
 
 
@@ -16,9 +16,7 @@ def found(*rows):
 def test_the_six_views():
     views = views_of((640, 480), DETECTORS["gfl"].recipes["paper"], Views())
     sizes = [(533, 400), (1067, 800), (1600, 1200)]
-    assert [(view.size, view.mirror) for view in views] == [
-        (size, m) for size in sizes for m in (False, True)
-    ]
+    assert [(view.size, view.hflip) for view in views] == [(size, m) for size in sizes for m in (False, True)]
 
 
 def test_equation_2_by_hand():
@@ -40,7 +38,7 @@ def test_a_painted_box_comes_back_exactly_from_every_view():
 def test_views_invert_at_any_size(width, height, fractions):
     (left, right), (top, bottom) = sorted(fractions[:2]), sorted(fractions[2:])
     for view in views_of((width, height), DETECTORS["gfl"].recipes["paper"], Views()):
-        seen = [1 - right, top, 1 - left, bottom] if view.mirror else [left, top, right, bottom]
+        seen = [1 - right, top, 1 - left, bottom] if view.hflip else [left, top, right, bottom]
         back = view.invert(np.array([seen]) * np.tile(view.size, 2))
         assert back[0] == pytest.approx(
             [left * width, top * height, right * width, bottom * height], abs=1e-9

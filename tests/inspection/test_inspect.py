@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from iodpipe.data import tables
-from iodpipe.errors import UserError
 from iodpipe.inspection import gallery
 from iodpipe.inspection.dump import Dump, Filter
+from iodpipe.messages.errors import UserError
 from tests.programs import blocks
 from tests.stages import call
 

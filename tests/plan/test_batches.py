@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 from iodpipe.data.scenes import CLASSES
-from iodpipe.errors import UserError
 from iodpipe.evaluation.score import score_files
-from iodpipe.plan.manifest import PUBLISHED, Manifest
+from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
+from iodpipe.storage.manifest import PUBLISHED, Manifest
 from tests.samples import LEARNING, TINY, TINY_RCNN, edit_json, make_batch, make_scenes, read
 from tests.stages import call, run_plan
 
@@ -157,7 +157,7 @@ def test_annotations_or_an_empty_folder_that_are_left_behind_count_as_gone():
     for image in Path("january").glob("*.jpg"):
         image.unlink()
     project = Project(TWO, Path("my.yaml"))
-    assert (project.pending(), project.obstacles) == ([], {})
+    assert (project.pending(), project.errors) == ([], {})
     edit_json(Path(JANUARY["train"]), lambda content: content["annotations"].pop())
     with pytest.raises(UserError, match="can't be read"):
         Project(TWO, Path("my.yaml"))
@@ -174,8 +174,8 @@ def test_annotations_or_an_empty_folder_that_are_left_behind_count_as_gone():
 )
 def test_what_must_fail_is_known_before_any_job(change, message):
     shutil.rmtree("march")
-    (obstacle,) = Project(TWO | change, Path("my.yaml")).obstacles
-    assert message in obstacle
+    (error,) = Project(TWO | change, Path("my.yaml")).errors
+    assert message in error
 
 
 def test_notices_and_a_steps_own_classes():
@@ -187,9 +187,7 @@ def test_notices_and_a_steps_own_classes():
         "methods": [{"name": "best", "old_images": 2}],
     }
     notices = " ".join(Project(config, Path("next.yaml")).notices)
-    assert all(
-        text in notices for text in ("learns star, kite.", "24 image(s) of rich", "no old images to replay")
-    )
+    assert all(text in notices for text in ("learns star, kite.", "24 image(s) of rich", "has no old images"))
 
 
 def test_a_few_old_boxes_dont_make_a_whole_hold_out_labelled_for_their_class():
@@ -313,7 +311,7 @@ def test_faults_are_named(config, message):
 def test_best_keeps_class_statistics_wherever_it_can_get_them():
     def has_means(**config):
         project = Project(config, Path("next.yaml"))
-        assert not project.obstacles
+        assert not project.errors
         return any(job.stage == "class-statistics" for job in project.jobs.values())
 
     start = {"model": "results/my/best/seed0/step0/model"}

@@ -3,13 +3,14 @@
 import os
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from iodpipe.plan import job
 from iodpipe.plan.project import Project
+from iodpipe.stages import STAGES
 from tests.samples import edit_json, make_scenes, move_a_box
 
 CONFIG = {
@@ -140,7 +141,7 @@ def test_the_last_fingerprint_stands_once_the_data_is_gone():
 @pytest.mark.parametrize("stage", ["ingest", "split", "train", "label", "union"])
 def test_a_stages_new_version_reruns_it_and_what_follows(stage, monkeypatch):
     before = plan()
-    monkeypatch.setitem(job.VERSIONS, stage, 99)
+    monkeypatch.setitem(STAGES, stage, replace(STAGES[stage], version=99))
     after = plan()
     assert stages(after, before)[stage] == stages(after)[stage]
     assert SECOND in titles(after, "train", before)
@@ -190,7 +191,7 @@ def test_scored_labels_yield_to_the_validation_images_own_boxes():
 def test_an_intermediate_model_starts_from_the_previous_where_imagenet_wouldnt_fit():
     jobs = plan(detector="faster_rcnn", methods="fachd", steps="2+2", train={"pixels": {"bgr": True}})
     (second,) = (job for job in jobs.values() if job.stage == "train-intermediate")
-    assert "--previous" in second.args
+    assert "previous" in second.args
 
 
 def test_generated_images_of_one_seed_are_known_to_be_the_same():

@@ -5,8 +5,7 @@ import polars as pl
 import pytest
 
 from iodpipe.config.settings import read_config
-from iodpipe.errors import UserError
-from iodpipe.plan.job import TRAININGS
+from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
 from tests.programs import ROOT, iodpipe
 from tests.samples import TINIES, make_scenes
@@ -28,7 +27,7 @@ def test_table_2_trains_each_detectors_base_model_once_and_shares_it_with_table_
         {
             job.digest: job.title
             for job in experiment(name).jobs.values()
-            if job.stage == "train" and "--previous" not in job.args
+            if job.stage == "train" and "previous" not in job.args
         }
         for name in ("psedet-table-1", "psedet-table-2")
     )
@@ -103,7 +102,7 @@ def test_a_sweep_runs_and_its_metrics_tell_the_runs_apart(here, capsys):
         "shard_size": 3,
     }
     ran = run_plan(config)
-    assert sum(job.stage in TRAININGS for job in ran) == 2 * (1 + 1 + 2)
+    assert sum(job.record.trains for job in ran) == 2 * (1 + 1 + 2)
     metrics = pl.read_parquet("results/my/metrics.parquet")
     assert not metrics.drop("value").is_duplicated().any()
     last = metrics.group_by("detector", "scenario").agg(pl.col("step").max()).sort("detector", "scenario")

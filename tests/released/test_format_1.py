@@ -11,12 +11,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from iodpipe.config.methods import USUAL_OUTPUT
 from iodpipe.config.settings import read_config
+from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data import tables
-from iodpipe.digests import file_hash
 from iodpipe.inference.detect import detect
 from iodpipe.plan.project import Project
+from iodpipe.storage.digests import file_hash
 from tests.programs import snakemake
 from tests.samples import make_scenes
 from tests.stages import run_plan
@@ -50,7 +50,7 @@ def test_no_model_is_planned_again(config, data):
     for file in Path("data").rglob("*.*"):
         file.touch() if data == "touched" else file.unlink()
     project = Project(config, Path("gfl.yaml"))
-    assert not project.obstacles
+    assert not project.errors
     assert not [job.stage for job in project.pending() if job.out.name == "model"]
 
 

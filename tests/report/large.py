@@ -8,9 +8,9 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from iodpipe.config.metrics import METRICS
+from iodpipe.config.public import PUBLIC
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
-from iodpipe.data.public import PUBLIC
 from iodpipe.detectors.card import CARD, HISTORY, PROTOTYPES, Card
 from iodpipe.plan.project import Project
 from iodpipe.report.view import publish

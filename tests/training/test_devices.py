@@ -5,18 +5,19 @@ from functools import partial
 import polars as pl
 import pytest
 import torch
+from mmengine.dist import get_rank, get_world_size
 from torch.testing import assert_close
 
-from iodpipe import ranks
 from iodpipe.data.scenes import CLASSES
 from iodpipe.data.split import split_step
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detector
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
+from iodpipe.runtime import distributed
 from iodpipe.training.batches import Batches
 from iodpipe.training.gradients import Gradients
 from iodpipe.training.launch import in_processes
-from iodpipe.training.passes import Passes
+from iodpipe.training.micro_batches import MicroBatches
 from tests.samples import make_scenes, read, tiny_recipe
 from tests.stages import EVERY_METHOD, run_without_snakemake
 
@@ -38,15 +39,15 @@ def gradients(labels, batch_size, per_pass, detector="gfl", assigner="dynamic"):
     recipe = tiny_recipe(detector, precision="fp32", batch_size=batch_size)
     model = Detector.build(detector, recipe, len(CLASSES), assigner)
     model.model.backbone.eval()
-    passes = Passes(Batches(labels, CLASSES, recipe, 0), per_pass)[0]
+    passes = MicroBatches(Batches(labels, CLASSES, recipe, 0), per_pass)[0]
     losses = Gradients(model, torch.device("cpu")).accumulate(passes)
-    means = {name: ranks.summed(loss) / ranks.count() for name, loss in losses.items()}
+    means = {name: distributed.summed(loss) / get_world_size() for name, loss in losses.items()}
     return means, torch.cat([weight.grad.flatten() for weight in model.parameters()])
 
 
 def save_gradients(labels, cases):
     found = [gradients(labels, *case) for case in cases]
-    torch.save(found, f"rank{ranks.own()}.pt")
+    torch.save(found, f"rank{get_rank()}.pt")
 
 
 def test_two_processes_give_gfls_loss_and_gradients_of_one(labels):
@@ -69,7 +70,7 @@ def test_two_processes_give_gfls_loss_and_gradients_of_one(labels):
 
 def test_passes_hold_every_image_once_and_add_up_to_the_batchs_gradient(labels):
     labels = labels.group_by("image").head(2)  # DETR divides by the boxes, so equal counts make it exact.
-    passes = Passes(Batches(labels, CLASSES, tiny_recipe(batch_size=5), 0), 2)[0]
+    passes = MicroBatches(Batches(labels, CLASSES, tiny_recipe(batch_size=5), 0), 2)[0]
     assert [(len(one.batch[0]), one.share) for one in passes] == [(2, 0.4), (2, 0.4), (1, 0.2)]
     (losses, whole), (summed, accumulated) = (
         gradients(labels, 5, per_pass, "deformable_detr", "hungarian") for per_pass in (5, 2)
@@ -79,9 +80,9 @@ def test_passes_hold_every_image_once_and_add_up_to_the_batchs_gradient(labels):
 
 
 def fail_in_the_second():
-    if ranks.own():
+    if get_rank():
         raise torch.OutOfMemoryError("CUDA out of memory.")
-    ranks.summed(torch.zeros(1))
+    distributed.summed(torch.zeros(1))
 
 
 @pytest.mark.slow

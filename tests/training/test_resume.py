@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from iodpipe import hardware
 from iodpipe.data import tables
 from iodpipe.data.scenes import CLASSES
 from iodpipe.data.split import split_step
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
+from iodpipe.runtime import hardware
 from iodpipe.training.watch import LossWatch
 from tests.programs import iodpipe, wait_for
 from tests.samples import TINIES, make_scenes, read

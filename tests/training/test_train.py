@@ -4,12 +4,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from iodpipe.config.execution import Execution
-from iodpipe.config.training import Training
 from iodpipe.data import tables
 from iodpipe.data.split import split_step
 from iodpipe.detectors import folder, resnet
 from iodpipe.detectors.card import WEIGHTS
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
+from iodpipe.training.settings import Training
 from iodpipe.training.train import Start, train
 from tests.samples import TINIES, TINY, make_scenes, read
 

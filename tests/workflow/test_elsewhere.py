@@ -96,13 +96,17 @@ def test_init_replaces_nothing(here):
 
 
 def test_another_workflow_imports_it_as_the_docs_write_it(here):
-    (example,) = blocks("docs/extending.md", "snakemake")
+    example = blocks("docs/extending.md", "snakemake")[-1]
     Path("Snakefile").write_text(example)
     snakemake(here, {"detector_update": SMALL | {"name": "update"}, "other": 1})
     assert "best" in Path("published/report.html").read_text()
     snakemake(here, {"detector_update": SMALL | {"name": "update", "methods": "finetune"}})
     assert "best</b>" not in Path("published/report.html").read_text()
     assert "jobs are done" in iodpipe("status").stdout
+    assert "Nothing to be done" in snakemake(here, None, "--configfile", "my.yaml")
+
+    absent = SMALL | {"name": "update", "data": {"train": "nowhere.json"}}
+    assert "Error: nowhere.json doesn't exist" in snakemake(here, {"detector_update": absent}, fails=True)
 
 
 def test_two_experiments_at_once_share_a_results_folder(here):

@@ -1,18 +1,21 @@
 """The whole workflow, under Snakemake, with a model that trains in seconds."""
 
 import json
+import os
 import re
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
 import pytest
 from safetensors.numpy import load_file
 
-from iodpipe.config.methods import PRESETS, Method
 from iodpipe.data import scenes, tables
-from iodpipe.files import sole_writer
-from tests.programs import ROOT, iodpipe, snakemake
+from iodpipe.methods.method import Method
+from iodpipe.methods.presets import PRESETS
+from iodpipe.storage.files import sole_writer
+from tests.programs import ROOT, blocks, iodpipe, snakemake
 from tests.samples import TINY, TINY_RCNN, edit_json, make_scenes, move_a_box
 
 CONFIG = {
@@ -181,16 +184,93 @@ def test_the_store_may_be_a_link_to_another_disk(project):
     assert "--linked-store" in iodpipe("clean", "--remove", fails=True).stderr
 
 
-def test_a_forced_rerun_keeps_every_model(project):
+def test_a_step_may_be_asked_for_by_the_name_of_any_of_its_results(project):
+    config = CONFIG | {"methods": [{"name": "psedet", "calibration": {"alpha": 5}}]}
+    labels, before = STEPS / "step1/labels.parquet", pl.read_parquet(STEPS / "step1/labels.parquet")
+    assert jobs(snakemake(project, config, labels)) == ["union: psedet seed 0 step 1"]
+    assert (pl.read_parquet(labels)["quality"] != before["quality"]).any()
+    assert "Nothing to be done" in snakemake(project, config, labels)
+
+    (model := Path("results/tiny/joint/seed0/step2/model")).unlink()
+    Path("results/tiny/table.csv").unlink()
+    assert jobs(snakemake(project, CONFIG, model, "results/tiny/table.csv")) == []
+    assert (model / "model.json").exists()
+    assert "psedet" in Path("results/tiny/table.csv").read_text()
+    assert pl.read_parquet(labels).equals(before)
+
+
+def test_a_rule_of_ones_own_takes_a_result_and_follows_the_config(project):
+    (example,) = blocks("docs/extending.md", "snakemake")[:1]
+    Path("Snakefile").write_text(f"{(ROOT / 'Snakefile').read_text()}\n\n{example.replace('demo', 'tiny')}")
+    snakemake(project, CONFIG, "labels.csv")
+    first = pl.read_csv("labels.csv")
+    assert first.height == pl.read_parquet(STEPS / "step1/labels.parquet").height
+    snakemake(project, CONFIG | {"methods": [{"name": "psedet", "selector": {"fixed": 0}}]}, "labels.csv")
+    assert pl.read_csv("labels.csv").height > first.height
+
+
+def test_a_users_file_under_a_results_name_is_never_replaced(project):
+    (labels := STEPS / "step1/labels.parquet").unlink()
+    labels.write_text("mine")
+    assert "is in the way" in snakemake(project, CONFIG, labels, fails=True)
+    assert labels.read_text() == "mine"
+
+
+def test_the_graphs_and_the_summary_name_rules_methods_seeds_and_steps(project):
+    dag = snakemake(project, CONFIG, "--dag", cores=None)
+    assert "job: label/psedet-seed0-step2-by-model1" in dag and "job: train/psedet-seed0-step2" in dag
+    assert not re.search("[0-9a-f]{16}", dag)
+
+    graph = snakemake(project, CONFIG, "--rulegraph", cores=None)
+    names = dict(re.findall(r'(\d+)\[label = "(\w+)"', graph))
+    edges = {(names[start], names[end]) for start, end in re.findall(r"(\d+) -> (\d+)", graph)}
+    assert (
+        set(pairwise(["ingest", "split", "train", "label", "pool", "fit_thresholds", "union", "train"]))
+        < edges
+    )
+    assert ("ingest", "publish") in edges and ("label", "publish") not in edges
+
+    summary = snakemake(project, CONFIG, "--summary", cores=None)
+    assert re.search(r"train/psedet-seed0-step2.done\t.*\tok\tno update", summary)
+    assert "update pending" not in summary
+
+
+def test_a_fresh_folder_runs_until_a_rule(here):
+    make_data(here)
+    config = CONFIG | {"steps": "2+1", "methods": "psedet", "train": TINY, "shard_size": 99}
+    ran = {job.split(":")[0] for job in jobs(snakemake(here, config, "--until", "label"))}
+    assert ran == {"ingest", "split", "train", "label"}
+    assert "Every artifact is in use" in iodpipe("clean").stdout
+
+
+def test_a_forced_model_is_replaced_only_on_success_and_its_scores_follow(project):
+    model, before = Path("results/tiny/joint/seed0/step2/model"), stored_models()
+    (project / "broken").mkdir()
+    (project / "broken/torch.py").write_text("raise OSError('No torch today')")
+    broken = os.environ | {"PYTHONPATH": os.pathsep.join([str(project / "broken"), str(ROOT)])}
+    assert "No torch today" in snakemake(project, CONFIG, "--forcerun", model, fails=True, env=broken)
+    assert stored_models() == before
+
+    assert jobs(snakemake(project, CONFIG, "--forcerun", model, "--until", model)) == ["train: joint seed 0"]
+    replaced = {path.parent.resolve() for path, time in stored_models().items() if time != before.get(path)}
+    assert replaced == {model.resolve()}
+    assert set(jobs(snakemake(project, CONFIG))) == {
+        f"{rule}: joint seed 0" for rule in ("predict", "gather", "evaluate")
+    }
+    assert "Nothing to be done" in snakemake(project, CONFIG)
+
+
+def test_a_forced_rule_reruns_with_all_that_follows_unless_the_data_is_gone(project):
+    planned = jobs(snakemake(project, CONFIG, "--dry-run", "--forcerun", "union"))
+    assert [job for job in planned if job.startswith("train")] == [
+        f"train: psedet seed 0 step {step}" for step in (1, 2)
+    ]
     before = stored_models()
-    assert "already complete" in snakemake(project, CONFIG, "--forcerun", "train")
-    assert stored_models() == before != {}
-
-
-def test_a_rerun_of_a_finished_job_hides_no_other_work(project):
-    """As after a kill just as a job ends, which Snakemake then reruns."""
-    snakemake(project, CONFIG | {"methods": [{"name": "other", "preset": "psedet"}]}, "--forcerun", "split")
-    assert Path("results/tiny/other/seed0/step2/model").exists()
+    shutil.rmtree("my data/train")
+    assert "the data is gone" in snakemake(project, CONFIG, "--forcerun", "train", fails=True)
+    assert stored_models() == before
+    assert "already complete" not in (output := snakemake(project, CONFIG, "--forcerun", "evaluate"))
+    assert [job.split(":")[0] for job in jobs(output)] == ["evaluate"] * 4
 
 
 def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(project):
@@ -226,6 +306,7 @@ def test_deleted_links_and_payloads_come_back(project):
     assert Path("results/tiny/joint/seed0/step2/model/model.json").exists()
 
 
+@pytest.mark.slow
 def test_altering_hidden_annotations_alters_no_training_label(project):
     """From an empty store, so that the cache can't be what keeps the labels the same."""
     expected = [pl.read_parquet(STEPS / f"step{step}/labels.parquet") for step in (0, 1)]
@@ -259,6 +340,7 @@ def test_predict_and_evaluate_by_hand_agree_with_the_workflow(project):
     assert ours["value"].item() > 1
 
 
+@pytest.mark.slow
 def test_fachd_carries_its_prototypes_and_compensates_them_in_every_step(here):
     make_data(here)
     snakemake(

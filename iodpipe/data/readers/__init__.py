@@ -6,8 +6,8 @@ from pathlib import Path
 from iodpipe.data import images
 from iodpipe.data.readers import coco, voc, yolo
 from iodpipe.data.readers.listing import SOURCES, Listing, portable
-from iodpipe.errors import UserError
-from iodpipe.files import read_lines
+from iodpipe.messages.errors import UserError
+from iodpipe.storage.files import read_lines
 
 
 def read_listing(source: Path) -> Listing:

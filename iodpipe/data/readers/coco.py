@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from iodpipe.bulk import without_collection
 from iodpipe.data.readers.listing import Box, Listing, above, portable, stated_size
-from iodpipe.errors import UserError
-from iodpipe.files import MIB, read_text
+from iodpipe.messages.errors import UserError
+from iodpipe.runtime.bulk import without_collection
+from iodpipe.storage.files import MIB, read_text
 
 MAX_BYTES = 4096 * MIB
 

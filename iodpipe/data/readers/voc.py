@@ -9,8 +9,8 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from iodpipe.data import images
 from iodpipe.data.readers.listing import Box, Listing, above, portable, stated_size
-from iodpipe.errors import UserError
-from iodpipe.files import MIB, read_lines, require_small
+from iodpipe.messages.errors import UserError
+from iodpipe.storage.files import MIB, read_lines, require_small
 
 MAX_BYTES = 16 * MIB
 

@@ -9,8 +9,8 @@ import yaml
 
 from iodpipe.data import images
 from iodpipe.data.readers.listing import SOURCES, Box, Listing, above, portable
-from iodpipe.errors import UserError
-from iodpipe.files import read_lines, read_text
+from iodpipe.messages.errors import UserError
+from iodpipe.storage.files import read_lines, read_text
 
 NAME_FILES = ["data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names"]
 _LABEL = re.compile(rb"(\xef\xbb\xbf)?\s*\d+([ \t]+[-\d.e]+){4}")

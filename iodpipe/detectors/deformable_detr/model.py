@@ -13,7 +13,7 @@ from iodpipe.detectors.deformable_detr import DeformableDETRRecipe
 from iodpipe.detectors.deformable_detr.attention import attend
 from iodpipe.detectors.deformable_detr.levels import Levels
 from iodpipe.detectors.deformable_detr.set_loss import corners, set_loss
-from iodpipe.detectors.detector import Detections, Detector, Mean, Targets
+from iodpipe.detectors.detector import Detections, Detector, LossTerm, Targets
 from iodpipe.detectors.precision import keep_in_fp32
 from iodpipe.detectors.pyramids import best_of, by_point
 
@@ -80,23 +80,23 @@ class DeformableDETR(Detector):
         }
 
     @staticmethod
-    def recipe_of(stock: ConfigDict) -> dict[str, Any]:
-        ffn = stock.decoder.layer_cfg.ffn_cfg
+    def recipe_of(config: ConfigDict) -> dict[str, Any]:
+        ffn = config.decoder.layer_cfg.ffn_cfg
         return {
-            "encoder_layers": stock.encoder.num_layers,
-            "decoder_layers": stock.decoder.num_layers,
+            "encoder_layers": config.encoder.num_layers,
+            "decoder_layers": config.decoder.num_layers,
             "ffn_channels": ffn.feedforward_channels,
             "dropout": ffn.get("ffn_drop", 0),
-            "queries": stock.num_queries,
-            "refine_boxes": stock.get("with_box_refine", False),
-            "encoder_proposals": stock.get("as_two_stage", False),
+            "queries": config.num_queries,
+            "refine_boxes": config.get("with_box_refine", False),
+            "encoder_proposals": config.get("as_two_stage", False),
         }
 
     def grown(self, key: str, old: Tensor, fresh: Tensor) -> Tensor:
         """A new class starts from N(0, 0.01), with the fresh bias for a score of 0.01."""
         return super().grown(key, old, fresh if key.endswith("bias") else 0.01 * torch.randn_like(fresh))
 
-    def terms(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Mean]:
+    def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, LossTerm]:
         logits, boxes, encoder = self.outputs(pixels, sizes)
         terms = set_loss(logits, boxes, sizes, targets, self.recipe.iou_target)
         if self.recipe.encoder_proposals:

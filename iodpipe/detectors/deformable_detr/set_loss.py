@@ -11,10 +11,10 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from iodpipe import graphs
 from iodpipe.detectors.boxes import giou, iou
-from iodpipe.detectors.detector import Mean, Targets
+from iodpipe.detectors.detector import LossTerm, Targets
 from iodpipe.detectors.losses import FOCAL_ALPHA, focal_cost, quality_focal_loss
+from iodpipe.runtime import graphs
 
 CLASS_WEIGHT, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0
 
@@ -26,7 +26,7 @@ def corners(boxes: Tensor, sizes: Tensor) -> Tensor:
 
 def set_loss(
     logits: Tensor, boxes: Tensor, sizes: Tensor, targets: Targets, iou_target: bool
-) -> dict[str, Mean]:
+) -> dict[str, LossTerm]:
     """Of [L, B, Q, classes] logits and [L, B, Q, 4] boxes. A matched query learns the score q × IoU."""
     own_sizes = sizes[targets.image]
     truth = box_convert(targets.boxes / own_sizes.tile(2), "xyxy", "cxcywh")
@@ -49,9 +49,9 @@ def set_loss(
     balance = FOCAL_ALPHA * scores + (1 - FOCAL_ALPHA) * (1 - scores)
     count = matched.sum() / len(logits)
     return {
-        "loss_cls": Mean(CLASS_WEIGHT * (balance * quality_focal_loss(logits, scores)).sum(), count),
-        "loss_bbox": Mean(L1_WEIGHT * (matched * (predicted - truth).abs().sum(-1)).sum(), count),
-        "loss_iou": Mean(GIOU_WEIGHT * (matched * (1 - giou(found, targets.boxes))).sum(), count),
+        "loss_cls": LossTerm(CLASS_WEIGHT * (balance * quality_focal_loss(logits, scores)).sum(), count),
+        "loss_bbox": LossTerm(L1_WEIGHT * (matched * (predicted - truth).abs().sum(-1)).sum(), count),
+        "loss_iou": LossTerm(GIOU_WEIGHT * (matched * (1 - giou(found, targets.boxes))).sum(), count),
     }
 
 

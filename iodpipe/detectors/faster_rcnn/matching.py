@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from iodpipe import graphs
 from iodpipe.detectors.boxes import iou
 from iodpipe.detectors.detector import Targets
+from iodpipe.runtime import graphs
 
 _PAIRS_AT_ONCE = 2**23
 
@@ -24,7 +24,7 @@ class Padded(NamedTuple):
 
     @staticmethod
     def of(targets: Targets, images: int) -> "Padded":
-        even = targets if graphs.is_recording() else targets.evened(images, targets.most())
+        even = targets if graphs.is_recording() else targets.pad(images, targets.most())
         return Padded._make(column.unflatten(0, (images, -1)) for column in (*even[:-1], even.present))
 
     def at(self, index: Tensor) -> "Padded":
@@ -34,12 +34,12 @@ class Padded(NamedTuple):
 
 
 def match(
-    regions: Tensor, boxes: Tensor, usable: Tensor | None = None, rescue: float | None = None
+    regions: Tensor, boxes: Tensor, usable: Tensor | None = None, min_pos_iou: float | None = None
 ) -> tuple[Tensor, Tensor]:
     """Each region's best IoU with the [B, G, 4] boxes, and that box's index: both [B, N].
 
-    `regions` is [B, N, 4] or [1, N, 4]. With `rescue`, a box whose best `usable` region overlaps it by that
-    much takes the region, which then counts as a perfect match: otherwise a small box could get none.
+    `regions` is [B, N, 4] or [1, N, 4]. `min_pos_iou` turns on mmdet's `match_low_quality`: a box whose best
+    `usable` region overlaps it by that much takes the region, which then counts as a perfect match.
     """
     best = boxes.new_zeros(len(boxes), regions.shape[1])
     owner = torch.zeros_like(best, dtype=torch.long)
@@ -48,11 +48,11 @@ def match(
         overlaps = iou(regions[:, None], boxes[:, start : start + step, None])
         if usable is not None:
             overlaps *= usable[:, None]
-        if rescue is not None:
+        if min_pos_iou is not None:
             most = overlaps.amax(2, keepdim=True)
-            # Above any IoU, and rising: of two boxes that rescue one region the later wins, as in mmdet.
+            # Above any IoU, and rising: of two boxes that claim one region the later wins, as in mmdet.
             rank = 2 + start + torch.arange(overlaps.shape[1], device=boxes.device)[:, None]
-            overlaps = torch.where((overlaps == most) & (most >= rescue), rank, overlaps)
+            overlaps = torch.where((overlaps == most) & (most >= min_pos_iou), rank, overlaps)
         value, index = overlaps.max(1)
         owner = torch.where(value > best, index + start, owner)
         best = best.maximum(value)
@@ -64,8 +64,8 @@ def sample(positive: Tensor, negative: Tensor, count: int, positive_share: float
 
     Gives indices, [B, count], and which of them are drawn at all, since a row may have too few.
     """
-    luck = torch.rand(positive.shape, device=positive.device)
-    lucky = (luck * positive).topk(min(int(count * positive_share), luck.shape[1])).indices
-    chosen = torch.zeros_like(positive).scatter_(1, lucky, True) & positive
-    priority, index = torch.where(chosen, 2, luck.where(negative, -1)).topk(min(count, luck.shape[1]))
+    keys = torch.rand(positive.shape, device=positive.device)
+    drawn = (keys * positive).topk(min(int(count * positive_share), keys.shape[1])).indices
+    chosen = torch.zeros_like(positive).scatter_(1, drawn, True) & positive
+    priority, index = torch.where(chosen, 2, keys.where(negative, -1)).topk(min(count, keys.shape[1]))
     return index, priority >= 0

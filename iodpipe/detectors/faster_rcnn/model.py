@@ -12,14 +12,14 @@ from torch import Tensor
 
 from iodpipe.detectors import folder, resnet
 from iodpipe.detectors.card import Card
-from iodpipe.detectors.detector import Detections, Detector, Mean, Targets
+from iodpipe.detectors.detector import Detections, Detector, LossTerm, Targets
 from iodpipe.detectors.faster_rcnn import FasterRCNNRecipe
 from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
 from iodpipe.detectors.faster_rcnn.roi_align import roi_align
 from iodpipe.detectors.faster_rcnn.rpn import NMS_IOU, Anchors, Proposals, box_error, decode
 from iodpipe.detectors.losses import softened_cross_entropy
 from iodpipe.detectors.pyramids import best_of
-from iodpipe.errors import UserError
+from iodpipe.messages.errors import UserError
 
 POSITIVE_IOU = 0.5
 POSITIVE_SHARE = 0.25
@@ -83,13 +83,13 @@ class FasterRCNN(Detector):
         }
 
     @staticmethod
-    def recipe_of(stock: ConfigDict) -> dict[str, Any]:
-        pooling = stock.roi_head.bbox_roi_extractor
+    def recipe_of(config: ConfigDict) -> dict[str, Any]:
+        pooling = config.roi_head.bbox_roi_extractor
         return {
             "finest_stride": pooling.featmap_strides[0],
-            "fc_channels": stock.roi_head.bbox_head.get("fc_out_channels", 1024),
-            "proposals": stock.test_cfg.rpn.max_per_img,
-            "rois": stock.train_cfg.rcnn.sampler.num if stock.get("train_cfg") else 512,
+            "fc_channels": config.roi_head.bbox_head.get("fc_out_channels", 1024),
+            "proposals": config.test_cfg.rpn.max_per_img,
+            "rois": config.train_cfg.rcnn.sampler.num if config.get("train_cfg") else 512,
             "roi_samples": pooling.roi_layer.get("sampling_ratio", 0),
         }
 
@@ -127,15 +127,15 @@ class FasterRCNN(Detector):
         """RoI features, of this model or of another, → log-probabilities [..., classes + 1]."""
         return self.head.fc_cls(self.embed(pooled)).log_softmax(-1)
 
-    def terms(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Mean]:
-        return self.terms_on(self.pyramid(pixels, sizes), sizes, Padded.of(targets, len(sizes)))
+    def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, LossTerm]:
+        return self.losses_on(self.pyramid(pixels, sizes), sizes, Padded.of(targets, len(sizes)))
 
-    def terms_on(self, pyramid: Pyramid, sizes: Tensor, truth: Padded) -> dict[str, Mean]:
+    def losses_on(self, pyramid: Pyramid, sizes: Tensor, truth: Padded) -> dict[str, LossTerm]:
         anchors = self.anchors(pyramid, sizes)
         proposals = anchors.propose(2 * self.recipe.proposals, self.recipe.proposals)
         return anchors.loss(truth) | self._head_loss(pyramid, proposals, truth)
 
-    def _head_loss(self, pyramid: Pyramid, proposals: Proposals, truth: Padded) -> dict[str, Mean]:
+    def _head_loss(self, pyramid: Pyramid, proposals: Proposals, truth: Padded) -> dict[str, LossTerm]:
         regions = torch.cat([truth.boxes, proposals.boxes], dim=1)
         present = torch.cat([truth.present, proposals.present], dim=1)
         overlap, owner = match(regions, truth.boxes)
@@ -152,8 +152,8 @@ class FasterRCNN(Detector):
         )
         deltas = self._deltas(embedded).take_along_dim(labels.classes[..., None, None], dim=2)[:, :, 0]
         return {
-            "loss_cls": Mean((entropy * drawn).sum(), drawn.sum()),
-            "loss_bbox": Mean(
+            "loss_cls": LossTerm((entropy * drawn).sum(), drawn.sum()),
+            "loss_bbox": LossTerm(
                 box_error(self.head.bbox_coder, regions, deltas, labels.boxes, positive), drawn.sum()
             ),
         }

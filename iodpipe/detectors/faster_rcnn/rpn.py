@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import batched_nms
 
-from iodpipe import graphs
 from iodpipe.detectors.boxes import centre, clip, extent
-from iodpipe.detectors.detector import Mean
+from iodpipe.detectors.detector import LossTerm
 from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
 from iodpipe.detectors.pyramids import best_per_level, by_point, own_area
+from iodpipe.runtime import graphs
 
 POSITIVE_IOU, NEGATIVE_IOU = 0.7, 0.3
 SAMPLED_ANCHORS = 256
@@ -43,10 +43,10 @@ class Anchors:
         self.deltas = by_point(delta_maps).view(len(sizes), -1, 4)
         self.coder, self.sizes = head.bbox_coder, sizes
 
-    def loss(self, truth: Padded) -> dict[str, Mean]:
+    def loss(self, truth: Padded) -> dict[str, LossTerm]:
         """Every label teaches the RPN alike, whatever its quality or role."""
         usable = own_area(centre(self.boxes).round(), self.sizes)
-        overlap, owner = match(self.boxes[None], truth.boxes, usable, rescue=NEGATIVE_IOU)
+        overlap, owner = match(self.boxes[None], truth.boxes, usable, min_pos_iou=NEGATIVE_IOU)
         index, drawn = sample(
             overlap >= POSITIVE_IOU, usable & (overlap < NEGATIVE_IOU), SAMPLED_ANCHORS, 0.5
         )
@@ -59,8 +59,10 @@ class Anchors:
         deltas = self.deltas.take_along_dim(index[..., None], dim=1)
         boxes = truth.at(owner.gather(1, index)).boxes
         return {
-            "loss_rpn_cls": Mean((entropy * drawn).sum(), count),
-            "loss_rpn_bbox": Mean(box_error(self.coder, self.boxes[index], deltas, boxes, positive), count),
+            "loss_rpn_cls": LossTerm((entropy * drawn).sum(), count),
+            "loss_rpn_bbox": LossTerm(
+                box_error(self.coder, self.boxes[index], deltas, boxes, positive), count
+            ),
         }
 
     @torch.no_grad()

@@ -1,6 +1,6 @@
 """Which points of a feature pyramid learn which box, for a whole batch at once.
 
-Each box bids for a fixed number of points, K, and a mask says which bids stand. No shape depends on a
+Each box has a fixed number of candidate points, K, and a mask says which count. No shape depends on a
 tensor's values, so a GPU never waits for the host. B is the batch, N the points and T the boxes.
 """
 
@@ -28,15 +28,15 @@ class Grid(NamedTuple):
     valid: Tensor  # [B, N]; false where an image is padded only for the sake of a larger one
 
 
-class Bids(NamedTuple):
+class Candidates(NamedTuple):
     points: Tensor  # [T, K], indices into the grid
     costs: Tensor  # [T, K]; infinite for no bid
 
 
-Bidder = Callable[[Grid, Targets, Tensor, Tensor], Bids]
+Assigner = Callable[[Grid, Targets, Tensor, Tensor], Candidates]
 
 
-def atss(grid: Grid, targets: Targets, _logits: Tensor, _boxes: Tensor) -> Bids:
+def atss(grid: Grid, targets: Targets, _logits: Tensor, _boxes: Tensor) -> Candidates:
     """Of each level's nine nearest anchors, those in the box with an IoU of at least mean + deviation."""
     boxes = targets.boxes[:, None]
     distances = (grid.points - centre(boxes)).norm(dim=-1).where(grid.valid[targets.image], inf)
@@ -50,7 +50,7 @@ def atss(grid: Grid, targets: Targets, _logits: Tensor, _boxes: Tensor) -> Bids:
         overlaps.isfinite().sum(1, keepdim=True) - 1
     )
     good = (overlaps >= mean + variance.sqrt()) & (sides(points, boxes).amin(-1) > 0.01)
-    return Bids(chosen, (-overlaps).where(good, inf))
+    return Candidates(chosen, (-overlaps).where(good, inf))
 
 
 def dynamic_cost(logits: Tensor, overlaps: Tensor, strides_off_centre: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ def dynamic_cost(logits: Tensor, overlaps: Tensor, strides_off_centre: Tensor) -
     return focal_cost(logits) - 2 * overlaps.clamp(min=1e-7).log() + 0.001 * 10**d
 
 
-def dynamic(grid: Grid, targets: Targets, logits: Tensor, predicted: Tensor) -> Bids:
+def dynamic(grid: Grid, targets: Targets, logits: Tensor, predicted: Tensor) -> Candidates:
     """The k cheapest points in the box, where k is the sum of its 13 best IoUs, and at least 1."""
     boxes = targets.boxes[:, None]
     inside = (sides(grid.points, boxes).amin(-1) > 0) & grid.valid[targets.image]
@@ -70,10 +70,10 @@ def dynamic(grid: Grid, targets: Targets, logits: Tensor, predicted: Tensor) -> 
     most = min(_DYNAMIC_MOST, len(grid.points))
     k = overlaps.topk(most).values.sum(1, keepdim=True).floor().clamp(min=1)
     cheapest, chosen = costs.topk(most, largest=False)
-    return Bids(chosen, cheapest.where(torch.arange(most, device=k.device) < k, inf))
+    return Candidates(chosen, cheapest.where(torch.arange(most, device=k.device) < k, inf))
 
 
-BIDDERS: dict[str, Bidder] = {"atss": atss, "dynamic": dynamic}
+ASSIGNERS: dict[str, Assigner] = {"atss": atss, "dynamic": dynamic}
 
 
 @torch.no_grad()
@@ -85,8 +85,8 @@ def assign(name: str, grid: Grid, targets: Targets, logits: Tensor, boxes: Tenso
     """
     step = max(1, _PAIRS_AT_ONCE // len(grid.points))
     chunks = zip(*(column.split(step) for column in targets), strict=True)
-    bids = [BIDDERS[name](grid, Targets(*chunk), logits, boxes) for chunk in chunks]
-    points, costs = (torch.cat(parts) for parts in zip(*bids, strict=True))
+    candidates = [ASSIGNERS[name](grid, Targets(*chunk), logits, boxes) for chunk in chunks]
+    points, costs = (torch.cat(parts) for parts in zip(*candidates, strict=True))
 
     slots = targets.image[:, None] * len(grid.points) + points
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from iodpipe.detectors import resnet
 from iodpipe.detectors.boxes import from_sides, giou, iou, sides
-from iodpipe.detectors.detector import Detections, Detector, Mean, Targets
+from iodpipe.detectors.detector import Detections, Detector, LossTerm, Targets
 from iodpipe.detectors.gfl import GFLRecipe
 from iodpipe.detectors.gfl.assigners import ANCHOR_STRIDES, Grid, assign
 from iodpipe.detectors.losses import distribution_focal_loss, quality_focal_loss
@@ -65,10 +65,10 @@ class GFL(Detector):
         }
 
     @staticmethod
-    def recipe_of(stock: ConfigDict) -> dict[str, Any]:
-        return {"stacked_convs": stock.bbox_head.get("stacked_convs", 4)}
+    def recipe_of(config: ConfigDict) -> dict[str, Any]:
+        return {"stacked_convs": config.bbox_head.get("stacked_convs", 4)}
 
-    def terms(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Mean]:
+    def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, LossTerm]:
         return dense_loss(*self.outputs(pixels, sizes), targets, self.assigner)
 
     def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
@@ -99,7 +99,7 @@ class GFL(Detector):
 
 def dense_loss(
     logits: Tensor, side_logits: Tensor, grid: Grid, targets: Targets, assigner: str
-) -> dict[str, Mean]:
+) -> dict[str, LossTerm]:
     """GFL's loss with PseDet's target (equation 5): a positive point learns the score q × IoU."""
     with torch.no_grad():
         points, won = assign(assigner, grid, targets, logits, decode(side_logits, grid.points, grid.strides))
@@ -120,9 +120,9 @@ def dense_loss(
     weights = logits.detach()[image, points].amax(-1).sigmoid() * won
     distances = (sides(grid.points[points], truth) / grid.strides[points, None]).clamp(0, BINS - 1.1)
     return {
-        "loss_cls": Mean(class_loss, positives.clamp(min=1).sum()),
-        "loss_bbox": Mean(GIOU_WEIGHT * (weights * (1 - giou(predicted, truth))).sum(), weights.sum()),
-        "loss_dfl": Mean(
+        "loss_cls": LossTerm(class_loss, positives.clamp(min=1).sum()),
+        "loss_bbox": LossTerm(GIOU_WEIGHT * (weights * (1 - giou(predicted, truth))).sum(), weights.sum()),
+        "loss_dfl": LossTerm(
             DFL_WEIGHT * (weights * distribution_focal_loss(own, distances).mean(-1)).sum(), weights.sum()
         ),
     }

@@ -1,0 +1,40 @@
+"""The command that checks a data set."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from iodpipe.cli.parameters import Json
+from iodpipe.stages.parameters import SOURCE_HELP
+
+
+def check(
+    source: Annotated[Path, Argument(help=SOURCE_HELP)],
+    val: Annotated[
+        Path | None, Option(help="Check this one too, and find the images that are in both.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Read a data set, check its images, and count its boxes."""
+    from iodpipe.data.dataset import Dataset
+    from iodpipe.data.images import copies
+    from iodpipe.data.readers import read_listing
+    from iodpipe.messages.printing import print_table
+
+    sets = {
+        path: Dataset.from_listing(read_listing(path), check_images=True) for path in (source, val) if path
+    }
+    summaries = [data.summary() for data in sets.values()]
+    both = copies(sets[source].images["image"], sets[val].images["image"]) if val else []
+    if as_json:
+        return print(json.dumps(summaries[0] | ({"val": summaries[-1], "in_both": both} if val else {})))
+    print(*(f"{path}: {data.headline()}" for path, data in sets.items()), sep="\n")
+    names = dict.fromkeys(name for data in sets.values() for name in data.classes)
+    rows = ([name, *(summary["classes"].get(name) for summary in summaries)] for name in names)
+    print_table(["class", "boxes", "in --val"][: len(sets) + 1], rows)
+    if val:
+        print(f"{len(both)} image(s) are in both{', and would flatter the scores:' if both else '.'}")
+        print("".join(f"  {first} = {second}\n" for first, second in both), end="")
+    return None

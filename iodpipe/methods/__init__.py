@@ -1,0 +1,1 @@
+"""Methods, their presets, and the parts that they are made of."""

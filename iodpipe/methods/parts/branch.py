@@ -1,0 +1,42 @@
+"""A light GFL on the backbone's frozen first stages, which learns a step's classes."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from iodpipe.config.recipes import Recipe
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.methods.part import Part
+
+if TYPE_CHECKING:
+    from iodpipe.plan.step import StepPlan
+
+_OPTIMIZER_KEYS = {"optimizer", "lr", "backbone_lr_scale", "weight_decay", "max_grad_norm"}
+
+
+class Branch(Part):
+    phase = "train"
+
+    shared_stages: Annotated[int, Field(ge=1, le=4)] = 3
+    channels: Annotated[int, Field(ge=64, multiple_of=32)] = 96
+    stacked_convs: PositiveInt = 2
+    lr: PositiveFloat = 2e-3
+
+    def plan_base(self, step: "StepPlan") -> None:
+        if 0 in step.curriculum.steps:
+            step.model = step.with_statistics(step.model, 0)
+
+    def plan(self, step: "StepPlan") -> None:
+        """The branch has the model's backbone, images and schedule, and the optimiser of GFL's `small`."""
+        own = self.dump("stacked_convs", "lr") | {"channels": min(self.channels, step.config.train.channels)}
+        shared = step.config.increment.model_dump(include=Recipe.model_fields.keys() - _OPTIMIZER_KEYS)
+        branch = step.add(
+            "train-branch",
+            labels=step.labels,
+            previous=step.previous,
+            negatives=step.curriculum.branch_negatives(step.index, old_images=bool(step.method.old_images)),
+            shared_stages=self.shared_stages,
+            overrides=DETECTORS["gfl"].recipes["small"].overridden(shared | own).dump(),
+            seed=step.seed,
+        )
+        step.model = step.add("join", previous=step.previous_with_memory, added=branch, labels=step.labels)

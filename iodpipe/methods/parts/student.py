@@ -1,0 +1,25 @@
+"""Training the whole previous model on the step's labels, with more class outputs."""
+
+from typing import TYPE_CHECKING
+
+from iodpipe.messages.errors import UserError
+from iodpipe.methods.part import Part
+
+if TYPE_CHECKING:
+    from iodpipe.plan.step import StepPlan
+
+
+class Student(Part):
+    phase = "train"
+
+    def plan_base(self, step: "StepPlan") -> None:
+        if not (step.start and step.start.branched):
+            return
+        if step.method.needs_two_stages:
+            raise UserError(f"methods: {step.method.name} needs a start model without branches. Use `best`.")
+        step.notices.append(
+            f"{step.method.name} trains one model without branches, and must learn their classes again."
+        )
+
+    def plan(self, step: "StepPlan") -> None:
+        step.model = step.train_from(step.previous, "train", step.labels, **step.training)

@@ -1,0 +1,198 @@
+"""Looking at an experiment's data before any job starts: its identity, its classes and its faults."""
+
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from iodpipe.config import scenario
+from iodpipe.config.public import PUBLIC
+from iodpipe.config.sources import Batch, Public, Scenes, Source
+from iodpipe.data.fingerprint import Fingerprint, fingerprint
+from iodpipe.messages.errors import UserError, abridged, suggestion
+from iodpipe.plan.experiment import Experiment
+from iodpipe.plan.start import FirstModel
+from iodpipe.stages import STAGES
+from iodpipe.storage.digests import digest
+
+
+class SourceInfo(NamedTuple):
+    source: Source
+    fingerprint: Fingerprint
+
+
+Splits = dict[str, SourceInfo]
+
+
+@dataclass
+class DatasetIndex:
+    groups: list[list[str]] = field(default_factory=list)
+    data: list[Splits] = field(default_factory=list)
+    """One data set for all steps, or one for each. A start model's may lack any split."""
+    unlabelled: dict[int, SourceInfo] = field(default_factory=dict)
+    """By step."""
+    has_start: bool = False
+    absent: list[Path] = field(default_factory=list)
+    """Sources that have never been seen. Stand-ins let a dry run go on without them."""
+    notices: list[str] = field(default_factory=list)
+
+    def holds_out(self, step: int) -> bool:
+        """Whether the step's validation set is taken from its training data."""
+        if "val" in self.data[step] or (self.has_start and step == 0):  # That has seen all of its images.
+            return False
+        follows_val = step > self.has_start or (step > 0 and "val" in self.data[0])
+        return bool(self.groups[step]) or not follows_val
+
+    def overlapping(self, step: int) -> list[int]:
+        """The earlier steps whose training data has an image of this one's."""
+        own = self.data[step]["train"].fingerprint.contents
+        return [
+            at
+            for at, splits in enumerate(self.data[:step])
+            if "train" in splits and own & splits["train"].fingerprint.contents
+        ]
+
+
+class Indexer:
+    """Looks at each source once, however many scenarios and detectors use it."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Source, Fingerprint | None] = {}
+
+    def index(self, config: Experiment, start: FirstModel | None) -> DatasetIndex:
+        found = self._of_batches(config, start) if config.batches else self._of_one_data_set(config)
+        found.notices += _overlaps(found)
+        return found
+
+    def _of_one_data_set(self, config: Experiment) -> DatasetIndex:
+        sources, found = config.sources, DatasetIndex()
+        found.data.append(splits := self._splits(sources, _stand_in_classes(config), found))
+        found.groups = scenario.class_groups(
+            config.classes, config.split_steps, list(splits["train"].fingerprint.classes)
+        )
+        if not found.absent:
+            learned = scenario.classes_of(found.groups)
+            if unused := [name for name in splits["train"].fingerprint.classes if name not in learned]:
+                found.notices.append(f"No step learns {abridged(unused)}.")
+            found.notices += _lacking("data", splits, dict(enumerate(found.groups)))
+        return found
+
+    def _of_batches(self, config: Experiment, start: FirstModel | None) -> DatasetIndex:
+        found = DatasetIndex(has_start=bool(start))
+        if start and config.start:
+            found.groups.append(start.classes)
+            found.data.append(self._splits(config.start.sources(config.data_root), start.classes, found))
+            found.notices += _lacking("start", found.data[0], {0: start.classes})
+        for batch in config.batches:
+            step = len(found.groups)
+            stand_ins = batch.classes or [f"the classes of step {step}"]
+            splits = self._splits(batch.sources(config.data_root), stand_ins, found)
+            known = scenario.classes_of(found.groups)
+            shown = splits["train"].fingerprint.shown
+            for name in set() if found.absent else set(batch.classes or []) - set(shown):
+                raise UserError(f"{splits['train'].source} has no box of '{name}'. {suggestion(name, shown)}")
+            new = [
+                name for name in batch.classes or scenario.ordered(config.classes, shown) if name not in known
+            ]
+            found.groups.append(new)
+            found.data.append(splits)
+            if batch.unlabelled:
+                folder = config.data_root / batch.unlabelled
+                if not (images := fingerprint(folder, STAGES["ingest"].version, unlabelled=True)):
+                    found.absent.append(folder)
+                found.unlabelled[step] = SourceInfo(
+                    folder, images or Fingerprint.of_recipe(str(folder), [], 1)
+                )
+            _refuse_respellings(splits["train"].source, new, known)
+            old = [name for name in known if name in shown]
+            if not found.absent:
+                found.notices.append(_introduction(step, batch, new, old))
+                found.notices += _lacking(f"step {step}", splits, {step: new or old})
+        return found
+
+    def _splits(self, sources: dict[str, Source], stand_in_classes: list[str], found: DatasetIndex) -> Splits:
+        splits = {}
+        for split, source in sources.items():
+            if not (value := self._identify(source)):
+                found.absent.append(Path(str(source)))
+                value = Fingerprint.of_recipe(str(source), stand_in_classes, 1)
+            splits[split] = SourceInfo(source, value)
+        return splits
+
+    def _identify(self, source: Source) -> Fingerprint | None:
+        if source not in self._seen:
+            self._seen[source] = _identify(source)
+        return self._seen[source]
+
+
+def _identify(source: Source) -> Fingerprint | None:
+    if isinstance(source, Scenes):
+        from iodpipe.data.scenes import CLASSES
+
+        recipe = Fingerprint.of_recipe(
+            digest(STAGES["scenes"].version, source.model_dump()), CLASSES, source.scenes
+        )
+        return replace(
+            recipe, contents=frozenset(f"{source.size} {source.seed} {at}" for at in range(source.scenes))
+        )
+    if isinstance(source, Public):
+        data, key = PUBLIC[source.dataset], digest(STAGES["download"].version, source.model_dump())
+        return Fingerprint.of_recipe(key, data.classes, data.splits[source.split].images)
+    return fingerprint(source, STAGES["ingest"].version)
+
+
+def _stand_in_classes(config: Experiment) -> list[str]:
+    if isinstance(steps := config.split_steps, list):
+        return scenario.classes_of(steps)
+    if isinstance(config.classes, list):
+        return config.classes
+    return [f"class {index:05}" for index in range(sum(scenario.sizes(steps)))]
+
+
+def _lacking(where: str, splits: Splits, groups: dict[int, list[str]]) -> list[str]:
+    notices = []
+    for split, (source, data) in splits.items():
+        for step, group in groups.items():
+            if set(data.shown).isdisjoint(group):
+                raise UserError(
+                    f"{where}.{split}: {source} has no box of step {step}'s classes "
+                    f"({abridged(group)}). It has {abridged(sorted(data.shown)) or 'no box at all'}."
+                )
+        if lacking := [name for name in scenario.classes_of(groups.values()) if name not in data.shown]:
+            notices.append(f"{where}.{split} has no box of {abridged(lacking)}.")
+    return notices
+
+
+def _overlaps(found: DatasetIndex) -> list[str]:
+    data = found.data
+    trained = dict([*(splits["train"] for splits in data if "train" in splits), *found.unlabelled.values()])
+    held = {
+        seen.source: seen.fingerprint for splits in data for split, seen in splits.items() if split != "train"
+    }
+    return [
+        f"{count} image(s) of {source} are in {train} too, and will flatter the scores."
+        for (source, one), (train, other) in product(held.items(), trained.items())
+        if (count := len(one.contents & other.contents))
+    ]
+
+
+def _refuse_respellings(source: Source, new: list[str], known: list[str]) -> None:
+    """As two classes they would compete for the same objects."""
+
+    def plain(name: str) -> str:
+        return name.casefold().replace("_", " ").replace("-", " ")
+
+    earlier = {plain(name): name for name in known}
+    for name in new:
+        if same := earlier.get(plain(name)):
+            raise UserError(
+                f"{source} has the class '{name}', and the model knows '{same}'. "
+                "Spell them alike if they are one class, and clearly apart if not."
+            )
+
+
+def _introduction(step: int, batch: Batch, new: list[str], old: list[str]) -> str:
+    learns = f"Step {step} learns {abridged(new, 12) or 'no new class'}."
+    if batch.complete or not old:
+        return learns
+    return f"{learns} It also has boxes of {abridged(old)}. If no old object lacks one, set `complete: true`."

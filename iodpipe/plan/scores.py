@@ -1,0 +1,57 @@
+"""The jobs that run a model on held-out images, and score it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from iodpipe.plan.curriculum import Curriculum, Ingested
+from iodpipe.plan.experiment import Experiment
+from iodpipe.plan.job import Input, Jobs
+
+
+@dataclass(frozen=True)
+class ScoreJobs:
+    jobs: Jobs
+    curriculum: Curriculum
+    config: Experiment
+
+    def scores(self, title: str, model: Input, step: int, split: str) -> tuple[Input | None, list[Input]]:
+        """The model's detections on the split, and its scores. Of two scores for a class, the first counts.
+
+        Images that are gone keep their scores, but apart: later models can't be compared on them.
+        """
+        parts = [part for part in self.curriculum.held_out(split, step) if self._can_run(model, part)]
+        scores = []
+        for alike in filter(None, ([part for part in parts if part.gone == gone] for gone in (False, True))):
+            found, truth = self._found(title, model, alike), [part.folder for part in alike]
+            complete = self.config.complete_val
+            scores.append(self.jobs.add("evaluate", title, truth=truth, detections=found, complete=complete))
+        return self._found(title, model, parts) if parts else None, scores
+
+    def agreement(self, title: str, previous: Input, model: Input, step: int) -> list[Input]:
+        """With the previous model, on this step's validation images."""
+        both = self._both(title, previous, model, [self.curriculum.of_step(step)["val"]])
+        return [self.jobs.add("agree", title, before=both["before"], after=both["after"])] if both else []
+
+    def interference(self, title: str, previous: Input, model: Input, step: int) -> list[Input]:
+        """Between the old and the new classes."""
+        both = self._both(title, previous, model, self.curriculum.held_out("val", step))
+        return [self.jobs.add("interference", title, **both)] if both else []
+
+    def _both(self, title: str, previous: Input, model: Input, parts: list[Ingested]) -> dict[str, Any]:
+        """Two models' detections, and the truth, on the parts that both can be run on."""
+        if not (
+            parts := [part for part in parts if self._can_run(previous, part) and self._can_run(model, part)]
+        ):
+            return {}
+        before, after = (self._found(title, one, parts) for one in (previous, model))
+        return {"before": before, "after": after, "truth": [part.folder for part in parts]}
+
+    def _can_run(self, model: Input, part: Ingested) -> bool:
+        return not part.gone or replace(self, jobs=Jobs())._found("", model, [part]).stored
+
+    def _found(self, title: str, model: Input, parts: list[Ingested]) -> Input:
+        found = []
+        for part in parts:
+            shards = self.jobs.add_shards("predict", title, part.images, self.config.shard_size, model=model)
+            found.append(self.jobs.add("gather", title, parts=shards))
+        return found[0] if len(found) == 1 else self.jobs.add("gather", title, parts=found)

@@ -1,0 +1,12 @@
+"""A sum over the processes of one training. mmengine's would take it to the CPU, and wait for the GPU."""
+
+import torch.distributed as dist
+from torch import Tensor
+
+
+def summed(values: Tensor) -> Tensor:
+    """All the processes must call this. It has no gradient."""
+    values = values.detach().clone()
+    if dist.is_initialized():
+        dist.all_reduce(values)
+    return values

@@ -1,0 +1,113 @@
+"""Stages that decide what each step sees."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from iodpipe.messages.progress import log
+from iodpipe.stages.parameters import Range
+from iodpipe.stages.record import stage
+
+Ingested = Annotated[Path, "A folder from `ingest`."]
+
+
+@stage("parts")
+def hold_out(
+    data: Ingested,
+    *,
+    out: Path,
+    fraction: Annotated[float, "Of the images, for validation.", Range(0, 0.5)] = 0.15,
+    classes: Annotated[list[str] | None, "A class that both parts need."] = None,
+    partial: Annotated[list[str] | None, "A class to score only in images with a box of it."] = None,
+    unscored: Annotated[list[str] | None, "A class whose boxes val leaves out."] = None,
+    earlier: Annotated[list[Path] | None, "An earlier val, whose images stay held out."] = None,
+) -> None:
+    """Part a data set into the folders train and val."""
+    from iodpipe.data.dataset import Dataset
+    from iodpipe.data.hold_out import hold_out, same_images
+
+    whole, *others = map(Dataset.load, [data, *(earlier or [])])
+    train, val = hold_out(whole, fraction, classes or [], same_images(whole, others))
+    train.save(out / "train")
+    boxes = val.boxes.filter(~val.boxes["class_name"].is_in(unscored or []))
+    replace(val, boxes=boxes, partial=partial or []).save(out / "val")
+    log.info(f"{train.images.height} images for training, and {val.images.height} for validation")
+
+
+@stage("step", version=2)
+def split(
+    data: Ingested,
+    *,
+    classes: Annotated[list[str], "A class that the step learns; repeat for each."],
+    out: Path,
+    step: Annotated[int, "The step's number.", Range(0)] = 0,
+    images: Annotated[
+        Literal["with_new_classes", "all", "disjoint"], "Which images the step sees."
+    ] = "with_new_classes",
+    share: Annotated[tuple[float, float], "Under disjoint, its range of the images."] = (0, 1),
+    partial: Annotated[list[str] | None, "A --class whose objects may lack a box."] = None,
+    absent: Annotated[list[str] | None, "Another class, which no image shows."] = None,
+) -> None:
+    """Write one step's images.parquet and, with only the boxes that it may see, labels.parquet."""
+    from iodpipe.data.dataset import Dataset
+    from iodpipe.data.split import split_step
+    from iodpipe.data.steps import StepData
+    from iodpipe.data.tables import Table
+
+    labelled = [name for name in classes if name not in (partial or [])] + (absent or [])
+    chosen, labels = split_step(Dataset.load(data), classes, step, images, share)
+    StepData(Table(chosen, labelled), Table(labels, classes)).save(out)
+    log.info(f"{chosen.height} images, {labels.height} boxes of {len(classes)} classes")
+
+
+@stage("images.parquet")
+def negatives(data: Ingested, *, out: Path) -> None:
+    """List the images that have no box at all, for a training's --negatives."""
+    from iodpipe.data import tables
+    from iodpipe.data.dataset import Dataset
+
+    tables.write(out, empty := Dataset.load(data).negatives)
+    log.info(f"{empty.height} images with no object")
+
+
+@stage("step", memory_mb=4000, minutes=120, reads_source=True)
+def unlabelled(folder: Annotated[Path, "A folder of images."], *, out: Path) -> None:
+    """Write a step's folder, for `merge`, of images that have no label."""
+    import polars as pl
+
+    from iodpipe.data.dataset import Dataset
+    from iodpipe.data.readers import images_alone
+    from iodpipe.data.steps import StepData
+    from iodpipe.data.tables import LABELS, Table
+
+    images = Dataset.from_listing(images_alone(folder), check_images=True).images
+    StepData(Table(images, []), Table(pl.DataFrame(schema=LABELS), [])).save(out)
+    log.info(f"{images.height} images")
+
+
+@stage("step")
+def sample(
+    step: Annotated[Path, "A folder from `split`."],
+    *,
+    per_class: Annotated[int, "How many images of each class.", Range(1)],
+    out: Path,
+) -> None:
+    """Choose some of an earlier step's images, to train on again."""
+    from iodpipe.data import steps
+
+    chosen = steps.sample(steps.StepData.load(step), per_class)
+    chosen.save(out)
+    log.info(f"{chosen.images.rows.height} images")
+
+
+@stage("step")
+def merge(
+    folders: Annotated[list[Path], "From `split` or `sample`, the earliest step first."], *, out: Path
+) -> None:
+    """Join several steps' images and boxes, and list in labelled.parquet what needs no pseudo-label."""
+    from iodpipe.data import steps, tables
+
+    merged, labelled = steps.merge([steps.StepData.load(folder) for folder in folders])
+    merged.save(out)
+    tables.write(out / "labelled.parquet", labelled)
+    log.info(f"{merged.images.rows.height} images, {merged.labels.rows.height} boxes")

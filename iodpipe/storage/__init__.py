@@ -1,0 +1,1 @@
+"""Atomic files, digests, format versions, and the store that holds every artifact."""

@@ -1,1 +1,0 @@
-"""Looking after a results folder: what is planned, running and no longer used. No torch."""
