@@ -19,7 +19,7 @@ class Revisions:
         now = own[-1] if forced else None
         for key, job in jobs.items():
             newer = {self.wanted[need.digest] for need in job.needs} | ({own[-1]} if key in forced else set())
-            if key in for_models:  # Another experiment's rerun of a shared job trains nothing here.
+            if key in self._stored and key in for_models:  # Another experiment's rerun retrains nothing.
                 newer &= set(own)
             if key in self._stored and not job.can_run:
                 newer &= {now}

@@ -12,8 +12,8 @@ CONFIG = {"data": {"train": {"scenes": 9}, "val": {"scenes": 4}}, "steps": "2+2"
 SCORING = {"predict", "gather", "evaluate", "interference"}
 
 
-def plan(name):
-    return Project(CONFIG, Path(name))
+def plan(name, **changes):
+    return Project(CONFIG | changes, Path(name))
 
 
 def run(project, jobs):
@@ -47,3 +47,8 @@ def test_the_next_run_finishes_what_follows_and_then_has_nothing_to_do():
 def test_another_experiment_scores_the_replaced_model_again_but_trains_nothing():
     assert {job.stage for job in plan("other").pending()} == SCORING
     assert plan("other").manifest.revision == 5
+
+
+def test_what_another_experiment_has_made_from_the_new_model_is_not_made_again():
+    run(project := plan("other", methods="finetune"), project.pending())
+    assert plan("one", methods="finetune").pending() == []
