@@ -33,6 +33,11 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
+def pytest_collection_modifyitems(items):
+    """The workflow's tests take longest, so they start first."""
+    items.sort(key=lambda item: item.path.parent.name != "workflow")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

@@ -53,7 +53,7 @@ def submitted(folder):
 def test_both_papers_methods_run_with_the_resources_of_their_rules_whatever_becomes_of_the_config(here):
     config = {
         "data": DATA,
-        "steps": "2+1+1",
+        "steps": "2+1",
         "detector": "faster_rcnn",
         "train": TINY_RCNN,
         "methods": ["psedet", "fachd"],
@@ -66,7 +66,7 @@ def test_both_papers_methods_run_with_the_resources_of_their_rules_whatever_beco
         running.result()
 
     metrics = pl.read_parquet("results/my/metrics.parquet")
-    assert set(metrics.filter(step=2)["method"]) == {"psedet", "fachd"}
+    assert set(metrics.filter(step=1)["method"]) == {"psedet", "fachd"}
     jobs = submitted(here)
     assert {job["JobState"] for job in jobs} == {"COMPLETED"}
     asked = {

@@ -20,7 +20,7 @@ def test_the_six_views():
 
 
 def test_equation_2_by_hand():
-    view = View(original=(200, 100), size=(100, 50), mirror=True)
+    view = View(original=(200, 100), size=(100, 50), hflip=True)
     boxes = np.array([[10, 5, 30, 25], [-4, 0, 10, 60]], np.float32)
     assert view.invert(boxes).tolist() == [[140, 10, 180, 50], [180, 0, 200, 100]]
 

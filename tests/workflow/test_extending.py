@@ -13,6 +13,7 @@ STEPS = [("psedet", 0), ("psedet", 1), ("averaged", 1)]
 
 def test_a_stage_and_a_part_as_the_docs_write_them(here):
     shutil.copytree(ROOT / "iodpipe", here / "iodpipe", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "Snakefile", here)  # Snakemake imports from the Snakefile's folder first.
     _, stage, part, *_ = blocks("docs/extending.md", "python")
     Path("iodpipe/stages/average.py").write_text(stage)
     Path("iodpipe/methods/parts/averaging.py").write_text(part)

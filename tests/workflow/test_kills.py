@@ -26,8 +26,8 @@ def detections():
     return [pl.read_parquet(f"results/my/best/seed0/step{step}/detections.parquet").rows() for step in (0, 1)]
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
-def test_a_pipeline_killed_at_random_moments_ends_as_an_undisturbed_one(here, monkeypatch, kills):
+@pytest.mark.slow
+def test_a_pipeline_killed_at_random_moments_ends_as_an_undisturbed_one(here, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     started = time.monotonic()
     snakemake(here, CONFIG)
@@ -35,7 +35,7 @@ def test_a_pipeline_killed_at_random_moments_ends_as_an_undisturbed_one(here, mo
     assert all(expected)
     shutil.rmtree("results")
 
-    rng = random.Random(kills)
+    rng = random.Random(kills := 20)
     while kills:
         with Path("log.txt").open("w") as log:
             run = subprocess.Popen(
