@@ -18,6 +18,7 @@ GATE_SLOPE = 16.0  # A box 10% past the gate's limit keeps a fifth of its score.
 FAR = 1e6
 LEAST_SHARE = 0.5  # Of a box's score, however sure the arbiter is of its rival.
 FULL_CLAIM = 0.3  # A rival with a lower score has that much less to say.
+OUTSCORED = (1.5, 2.0)  # A rival counts against an old box from 1.5 times its score, and fully from 2.
 
 
 def box_means(cells: Tensor, stride: int, boxes: Tensor) -> Tensor:
@@ -165,7 +166,8 @@ class Junction(nn.Module):
     def arbitrate(self, stages: Sequence[Tensor], old: Boxes, new: Boxes) -> tuple[Tensor, Tensor]:
         """The share of its score that each box keeps, where an old and a new class claim one object.
 
-        A box keeps all, unless the discriminant prefers a rival's class by more than the pair's bar.
+        A box keeps all, unless the discriminant prefers a rival's class by more than the pair's bar. An old
+        box must be outscored too: the statistics know nothing of an old object in a new setting.
         """
         (old_boxes, old_scores, old_classes), (new_boxes, new_scores, new_classes) = old, new
         logits = semantics(stages, new_boxes, self.weight) + self.bias
@@ -176,6 +178,9 @@ class Junction(nn.Module):
         new_claims = new_claims * (new_classes >= self.old_classes)[:, None]
         rivals = (pairwise_iou(old_boxes, new_boxes) > SAME_OBJECT_IOU) & (old_claims * new_claims > 0)
         bar = self.bars[old_classes[..., None], new_classes[:, None]]
+        start, full = OUTSCORED
+        ratios = new_scores[:, None] / old_scores[..., None].clamp(min=1e-6)
+        new_claims = new_claims * ((ratios - start) / (full - start)).clamp(0, 1)
         old_loss = (rivals * new_claims * ((lead - bar) / 2).tanh().clamp(min=0)).amax(2)
         new_loss = (rivals * old_claims * ((-lead - bar) / 2).tanh().clamp(min=0)).amax(1)
         return 1 - (1 - LEAST_SHARE) * old_loss, 1 - (1 - LEAST_SHARE) * new_loss

@@ -75,15 +75,26 @@ def test_an_unusually_sure_old_box_stands_in_for_its_class(score, kept):
 
 
 def test_the_arbiter_settles_only_rival_claims_of_classes_that_it_knows():
-    old, new = found((HERE, 0.6, 0), (HERE, 0.6, 1), (THERE, 0.6, 0)), found((HERE, 0.15, 2))
+    old, new = found((HERE, 0.3, 0), (HERE, 0.3, 1), (THERE, 0.3, 0)), found((HERE, 0.6, 2))
     own = junction()
     own.known[[0, 2]] = 1
-    own.weight[2] = math.log(3)  # The odds are 3 to 1 for the new class, whose score is half a full claim.
-    assert own(stages(), old, new)[1][0].tolist() == pytest.approx([0.6 * (1 - 0.5 / 2 / 2), 0.6, 0.6, 0.15])
+    own.weight[2] = math.log(3)  # The odds are 3 to 1 for the new class.
+    assert own(stages(), old, new)[1][0].tolist() == pytest.approx([0.3 * (1 - 0.5 / 2), 0.3, 0.3, 0.6])
     own.weight *= -1
-    assert own(stages(), old, new)[1][0].tolist() == pytest.approx([0.6, 0.6, 0.6, 0.15 * (1 - 0.5 / 2)])
+    assert own(stages(), old, new)[1][0].tolist() == pytest.approx([0.3, 0.3, 0.3, 0.6 * (1 - 0.5 / 2)])
     own.bars[0, 2] = 1.1
-    assert own(stages(), old, new)[1][0].tolist() == pytest.approx([0.6, 0.6, 0.6, 0.15])
+    assert own(stages(), old, new)[1][0].tolist() == pytest.approx([0.3, 0.3, 0.3, 0.6])
+
+
+@pytest.mark.parametrize(
+    ("score", "rival", "share"),
+    [(0.4, 0.6, 1), (0.4, 0.7, 0.75), (0.4, 0.8, 0.5), (0.67, 1, 1), (0.06, 0.15, 0.75)],
+)
+def test_an_old_box_yields_only_to_a_much_surer_rival(score, rival, share):
+    own = junction()
+    own.known[:], own.weight[2] = 1, 100
+    scores = own(stages(), found((HERE, score, 0)), found((HERE, rival, 2)))[1]
+    assert scores[0].tolist() == pytest.approx([score * share, rival])
 
 
 @pytest.mark.parametrize(("apart", "overruled"), [(1, 0), (5, 0.84), (10, 1)])
