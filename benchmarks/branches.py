@@ -12,21 +12,36 @@ from pathlib import Path
 
 from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data.images import listed
-from iodpipe.detectors.branched import Branched, load
+from iodpipe.detectors.branched import Branch, Branched, Model, load
+from iodpipe.detectors.card import Card
 from iodpipe.inference.detect import detect_with
+from iodpipe.methods.branches.fitting import OPEN
 
 STEPS, TURNS, IMAGES = (0, 1, 4), 5, 40
 
 
+def with_steps(card: Card, whole: Branched, steps: int) -> tuple[Card, Model]:
+    """The first branch, and copies of it for classes of their own, whose gates pass every box."""
+    branches, groups = list(whole.branches[:1]), card.groups[:2]
+    for step in range(2, steps + 1):
+        known, first = sum(map(len, groups)), branches[0]
+        groups.append([f"{name} {step}" for name in groups[1]])
+        classes = list(range(known, known + len(groups[1])))
+        branch = Branch(first.card.model_copy(update={"old_classes": known, "classes": classes}))
+        branch.detector.load_state_dict(first.detector.state_dict())
+        branch.junction.limits[:], branch.junction.ratio_limit[:], branch.junction.surest[:] = OPEN, OPEN, 1
+        branches.append(branch)
+    own = card.model_copy(update={"groups": groups, "branches": [one.card for one in branches[:steps]]})
+    return own, Branched(whole.base, branches) if steps else whole.base
+
+
 def main(folder: Path, source: Path) -> None:
     (card, whole), paths = load(folder), listed(source)[:IMAGES]
-    assert isinstance(whole, Branched)
+    models = {steps: with_steps(card, whole, steps) for steps in STEPS}
     seconds: dict[int, list[float]] = {steps: [] for steps in STEPS}
     for steps in STEPS * TURNS:
-        model = Branched(whole.base, [whole.branches[0]] * steps) if steps else whole.base
-        own = card.model_copy(update={"branches": card.branches[:1] * steps})
         started = time.perf_counter()
-        detect_with(own, model, paths, USUAL_OUTPUT)
+        detect_with(*models[steps], paths, USUAL_OUTPUT)
         seconds[steps].append(time.perf_counter() - started)
     for steps, turns in seconds.items():
         usual, base = statistics.median(turns), statistics.median(seconds[0])
