@@ -41,8 +41,9 @@ def main(files: list[Path], jobs: int, overrides: dict[str, object]) -> None:
         if project.errors:
             raise SystemExit("\n".join(project.errors))
         project.manifest.write(project.folder / PLANNED)  # For `status` and `clean`.
-    pending = {job.digest: job for project in projects for job in project.pending()}
-    commands = {job.digest: project.command(job) for project in projects for job in project.pending()}
+    left = {project: {job.digest for job in project.pending()} for project in projects}
+    pending = {key: project.jobs[key] for project in projects for key in project.jobs if key in left[project]}
+    commands = {key: project.command(pending[key]) for project in projects for key in left[project]}
     order = TopologicalSorter(
         {key: {need.digest for need in job.needs} & pending.keys() for key, job in pending.items()}
     )
@@ -61,7 +62,9 @@ def main(files: list[Path], jobs: int, overrides: dict[str, object]) -> None:
                     traceback.print_exception(error)
                 else:
                     order.done(key)
-            for project in [project for project in projects if not project.pending()]:
+                    for keys in left.values():
+                        keys.discard(key)
+            for project in [project for project in projects if not left[project]]:
                 projects.remove(project)
                 publish(project.manifest, project.folder)
                 run("show", str(project.folder))

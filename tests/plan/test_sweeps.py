@@ -1,14 +1,17 @@
+import os
 import re
+import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
+import yaml
 
 from iodpipe.config.settings import read_config
 from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
-from tests.programs import ROOT, iodpipe
-from tests.samples import TINIES, make_scenes
+from tests.programs import ROOT, iodpipe, run
+from tests.samples import TINIES, TINY, make_scenes
 from tests.stages import call, run_plan
 
 SCENES = {"train": {"scenes": 10, "size": 96}, "val": {"scenes": 4, "size": 96}}
@@ -146,3 +149,11 @@ def test_plan_prints_steps_and_jobs_and_runs_nothing(here):
 
     call(*Project(read_config(here / "my.yaml"), here / "my.yaml").pending()[0].command)
     assert re.search(r"ingest +train data +cached", iodpipe("plan", "my.yaml", "--jobs").stdout)
+
+
+def test_the_accuracy_benchmark_runs_an_experiment_to_its_table_without_snakemake(here):
+    config = {"data": {"train": {"scenes": 8, "size": 96}}, "steps": "2", "methods": "joint", "train": TINY}
+    Path("my.yaml").write_text(yaml.safe_dump(config))
+    command = [sys.executable, "-m", "benchmarks.accuracy", "my.yaml", "--jobs=1"]
+    assert "my: AP on val" in run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}).stdout
+    assert set(pl.read_parquet("results/my/metrics.parquet")["method"]) == {"joint"}
