@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from inspect import Parameter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from iodpipe.messages.errors import UserError
 from iodpipe.stages import STAGES
 from iodpipe.stages.format_1 import ENCODINGS
 from iodpipe.stages.record import Stage, flag, stage_named
-from iodpipe.storage.digests import digest
+from iodpipe.storage.digests import digest, file_hash
 from iodpipe.storage.manifest import STORE
 
 
@@ -138,6 +138,11 @@ def _words(value: Any) -> list[Any]:
 
 class Jobs(dict[str, Job]):
     """By digest, each after the jobs that it needs."""
+
+    @cached_property
+    def file(self) -> Callable[[Path], Input]:
+        """A user's file as an argument, which a digest follows by content. It is read once for all jobs."""
+        return cache(lambda path: Input.file(path, file_hash(path)))
 
     def add(self, stage: str, title: str, /, **args: Any) -> Input:
         """The job's output, as an argument for others. None stands for an argument that isn't given."""

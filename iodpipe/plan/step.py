@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 from iodpipe.config.recipes import Recipe
@@ -13,7 +12,6 @@ from iodpipe.plan.curriculum import Curriculum, Step
 from iodpipe.plan.experiment import Experiment
 from iodpipe.plan.job import Images, Input, Jobs
 from iodpipe.plan.start import FirstModel
-from iodpipe.storage.digests import file_hash
 
 
 @dataclass
@@ -113,11 +111,6 @@ class StepPlan:
         """The same for a stage that takes `images` and a `shard`."""
         return self.jobs.add_shards(stage, self._title(note), images, self.config.shard_size, **args)
 
-    @staticmethod
-    def file(path: Path) -> Input:
-        """A user's file as an argument, which a digest then follows by content."""
-        return Input.file(path, file_hash(path))
-
     def train_from(self, previous: Input, stage: str, labels: Input, **more: Any) -> Input:
         settings = self._settings(self.config.increment, self.config.assigner)
         return self.add(stage, labels=labels, previous=previous, **more, **settings)
@@ -127,7 +120,7 @@ class StepPlan:
         if name := self.config.train.weights:
             is_file = imagenet.is_file_name(name)
             weights = (
-                self.file(imagenet.imagenet_file(name))
+                self.jobs.file(imagenet.imagenet_file(name))
                 if is_file
                 else self.jobs.add("fetch-weights", name, name=name)
             )

@@ -84,7 +84,7 @@ class PseudoLabels(Part):
         """Only the settings that the chosen selector reads."""
         selector = self.selector
         if selector.file:
-            return {"file": step.file(selector.file)}
+            return {"file": step.jobs.file(selector.file)}
         if selector.queue:
             return {"queue": selector.queue, "seed": step.seed}
         return selector.dump(
