@@ -66,6 +66,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.breakdown --recipe small paper
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.whole
 
 bench-gpu: $(INSTALLED)

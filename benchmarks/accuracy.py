@@ -20,7 +20,7 @@ import yaml
 
 from benchmarks.turns import PROCESSES
 from iodpipe.cli.app import app
-from iodpipe.config.settings import read_config
+from iodpipe.config.yaml_files import read_config
 from iodpipe.plan.project import Project
 from iodpipe.report.view import publish
 from iodpipe.storage.manifest import PLANNED

@@ -15,7 +15,7 @@ from pathlib import Path
 import polars as pl
 
 from iodpipe.config.scenario import classes_of
-from iodpipe.config.settings import read_config
+from iodpipe.config.yaml_files import read_config
 from iodpipe.plan.experiment import Experiment
 
 ROOT = Path(__file__).parent.parent.absolute()

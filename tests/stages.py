@@ -6,19 +6,23 @@ import numpy as np
 import polars as pl
 import pytest
 from safetensors.numpy import load_file
+from typer.main import get_command
 
 from iodpipe.cli.app import app
 from iodpipe.cli.stages import SHARED
 from iodpipe.data.scenes import CLASSES
 from iodpipe.detectors.card import WEIGHTS, Card
 from iodpipe.detectors.registry import DETECTORS
+from iodpipe.messages.errors import UserError
 from iodpipe.messages.progress import log
 from iodpipe.methods.method import Method
 from iodpipe.methods.presets import PRESETS
 from iodpipe.plan.project import Project
 from iodpipe.report.view import publish
+from iodpipe.storage.manifest import PLANNED, PUBLISHED, Manifest
 from tests.samples import TINIES
 
+COMMANDS = get_command(app)
 EVERY_METHOD = [
     (detector, name)
     for detector, kind in DETECTORS.items()
@@ -35,22 +39,32 @@ def call(*words):
             (SHARED, "once"),
             (SHARED, "gpus"),
             (SHARED, "revision"),
+            (SHARED, "unchanged"),
             (log, "handlers"),
             (log, "propagate"),
         ):
             patch.setattr(owner, name, getattr(owner, name))  # To be restored.
-        app(standalone_mode=False)
+        COMMANDS.main(list(map(str, words)), standalone_mode=False)
 
 
 def run_plan(config, processes=1):
     """Gives the jobs that had to run. `processes` are those of each model's training after step 0's."""
     project = Project(config, Path("my.yaml"))
+    if project.errors:
+        raise UserError("\n".join(project.errors))
+    project.manifest.write(project.folder / PLANNED)
     pending = project.pending()
     for job in pending:
         several = processes > 1 and job.record.trains and not job.title.startswith("base")
         call(*[f"--gpus={processes}"] * several, *project.command(job))
     publish(project.manifest, project.folder)
     return pending
+
+
+def stored(result):
+    """Where the store has a result such as results/my/best/seed0/step1/model."""
+    folder = Path(*Path(result).parts[:2])
+    return Manifest.read(folder / PUBLISHED).results[Path(result).relative_to(folder)]
 
 
 def run_without_snakemake(detector, method, processes=1, **train):

@@ -10,7 +10,7 @@
 
 from pathlib import Path
 
-from iodpipe.config.settings import refuse_repeated_keys
+from iodpipe.config.yaml_files import read_config
 from iodpipe.messages.errors import plain_errors
 from iodpipe.plan.rules import Frozen
 
@@ -20,7 +20,8 @@ if workflow.is_main_process:
     with plain_errors():
         files = [Path(file) for file in workflow.configfiles]
         for file in files:
-            refuse_repeated_keys(file)
+            if file.suffix != ".json":
+                read_config(file)  # For the faults that Snakemake's own reading lets pass.
         plan = Workflow(config, files[-1] if files else Path("config"), workflow)
     for notice in [*plan.project.notices, *plan.project.errors]:
         logger.warning(notice)

@@ -1,6 +1,7 @@
 """The `iodpipe` program: its commands, those for people first, and the options that all stages share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -34,6 +35,9 @@ def options(
         bool, Option("--once", help="Keep an --out that exists; wait for one being made.")
     ] = False,
     revision: Annotated[int, Option(help="With --once, replace an --out of a lower revision.")] = 0,
+    unchanged: Annotated[
+        list[Path] | None, Option(help="Fail if a file in this record of the store's has changed.")
+    ] = None,
     gpus: Annotated[
         int | None,
         Option(min=1, help="Wait for this many free GPUs. A training uses all, or as many CPU processes."),
@@ -45,7 +49,7 @@ def options(
 
     Snakemake runs these stages for you: snakemake --cores all --configfile my.yaml
     """
-    SHARED.once, SHARED.revision, SHARED.gpus = once, revision, gpus
+    SHARED.once, SHARED.revision, SHARED.gpus, SHARED.unchanged = once, revision, gpus, unchanged or []
     progress.show(f"[{context.invoked_subcommand} {title}] " if title else "")
 
 

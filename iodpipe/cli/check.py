@@ -18,8 +18,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Read a data set, check its images, and count its boxes."""
+    from iodpipe.data import duplicates
     from iodpipe.data.dataset import Dataset
-    from iodpipe.data.images import copies
     from iodpipe.data.readers import read_listing
     from iodpipe.messages.printing import print_table
 
@@ -27,7 +27,7 @@ def check(
         path: Dataset.from_listing(read_listing(path), check_images=True) for path in (source, val) if path
     }
     summaries = [data.summary() for data in sets.values()]
-    both = copies(sets[source].images["image"], sets[val].images["image"]) if val else []
+    both = duplicates.partners(sets[source].images["image"], sets[val].images["image"]) if val else []
     if as_json:
         return print(json.dumps(summaries[0] | ({"val": summaries[-1], "in_both": both} if val else {})))
     print(*(f"{path}: {data.headline()}" for path, data in sets.items()), sep="\n")

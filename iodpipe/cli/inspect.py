@@ -109,10 +109,13 @@ def _draw(dump: "Dump", wanted: "Filter", count: int, sheet: Path | None, folder
     if not tiles:
         raise UserError(f"{dump.file} has no such box, so there is nothing to draw.")
     if sheet:
-        if sheet.exists() and any(sheet.samefile(tile.path) for tile in tiles):
-            raise UserError(f"--sheet would replace the image {sheet}. Choose another name.")
+        if sheet.is_symlink() or (sheet.exists() and not drawing.is_sheet(sheet)):
+            raise UserError(
+                f"--sheet would replace {sheet}, which isn't a sheet of ours. Choose another name."
+            )
         with atomic(sheet) as draft:
-            drawing.sheet([(tile.picture(), tile.caption) for tile in tiles], gallery.LEGEND).save(draft)
+            page = drawing.sheet([(tile.picture(), tile.caption) for tile in tiles], gallery.LEGEND)
+            drawing.save_sheet(page, draft)
     if folder:
         with new_folder(folder) as draft:
             drawing.save_all((tile.picture() for tile in tiles), [tile.path for tile in tiles], draft)

@@ -13,11 +13,8 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 def mapping(text: str, option: str) -> dict[str, Any]:
     """An option's value such as `{epochs: 4}`, in YAML or JSON."""
-    import yaml
+    from iodpipe.config.yaml_files import load
 
-    try:
-        if isinstance(value := yaml.safe_load(text), dict):
-            return value
-    except yaml.YAMLError:
-        pass
+    if isinstance(value := load(text, option), dict):
+        return value
     raise UserError(f"{option}: {text!r} must be a mapping, such as '{{key: value, other: 2}}'.")

@@ -38,7 +38,7 @@ def plan(
     jobs: Annotated[bool, Option("--jobs", help="List every job, not each stage's count.")] = False,
 ) -> None:
     """Print what a config would do: each step's classes and images, the jobs, and which are cached."""
-    from iodpipe.config.settings import read_config
+    from iodpipe.config.yaml_files import read_config
     from iodpipe.plan.preview import show_plan
     from iodpipe.plan.project import Project
 

@@ -11,12 +11,15 @@ from iodpipe.cli.parameters import Folder
 def publish(
     manifest: Annotated[Path, Argument(help="The manifest that the workflow wrote to the store.")],
     folder: Folder,
+    only: Annotated[
+        Path | None, Option(help="Copy only this result, such as best/seed0/step1/model.")
+    ] = None,
 ) -> None:
-    """Write an experiment's metrics.parquet, and link its files under readable names."""
+    """Write an experiment's metrics.parquet, and copy its files under readable names."""
     from iodpipe.report import view
     from iodpipe.storage.manifest import Manifest
 
-    view.publish(Manifest.read(manifest), folder)
+    view.publish(Manifest.read(manifest), folder, only)
 
 
 def report(folder: Folder) -> None:

@@ -1,14 +1,11 @@
 """The base of every group of settings, and the wording of their errors."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from iodpipe.messages.errors import UserError, suggestion
-from iodpipe.storage.files import read_text
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 FolderName = Annotated[str, Field(pattern=r"^[^\W_][\w.+-]*$", max_length=100)]
@@ -47,36 +44,6 @@ class Settings(BaseModel):
         except ValidationError as error:
             faults = dict.fromkeys(_describe(fault) for fault in error.errors())
             raise UserError("\n".join(f"{origin}: {fault}" for fault in faults)) from None
-
-
-def read_config(file: Path) -> dict[str, Any]:
-    try:
-        refuse_repeated_keys(file)
-        content = yaml.safe_load(read_text(file))
-    except yaml.YAMLError as error:
-        raise UserError(f"{file} is not valid YAML: {error}") from None
-    if not isinstance(content, dict):
-        raise UserError(f"{file} must hold keys and values, such as `steps: 10+10`.")
-    return content
-
-
-def refuse_repeated_keys(file: Path) -> None:
-    """YAML lets a key's last value win in silence, which would drop settings that the user can see."""
-    if file.suffix == ".json":
-        return
-    pending, seen = [yaml.compose(read_text(file), yaml.SafeLoader)], set()
-    while pending:
-        node = pending.pop()
-        if isinstance(node, yaml.CollectionNode) and id(node) not in seen:
-            seen.add(id(node))
-            pending += [item[1] if isinstance(item, tuple) else item for item in node.value]
-        if isinstance(node, yaml.MappingNode):
-            keys = [key.value for key, _ in node.value]
-            for index, (key, _) in enumerate(node.value):
-                if key.value in keys[:index]:
-                    raise UserError(
-                        f"{file}, line {key.start_mark.line + 1}: `{key.value}` is set twice. Keep one."
-                    )
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from iodpipe.data.readers.listing import Box, Listing
 from iodpipe.data.tables import CORNERS
 from iodpipe.messages.errors import UserError, abridged
 
+_LEFT_OUT = "left_out.parquet"
 _RAW = {
     "image": pl.String,
     "class_name": pl.String,
@@ -31,6 +32,8 @@ class Dataset:
     repairs: dict[str, int] = field(default_factory=dict)
     partial: list[str] = field(default_factory=list)
     """The classes that are labelled only in those images that have a box of them."""
+    left_out: list[str] = field(default_factory=list)
+    """Images that were taken out of it, on which detections count for nothing."""
 
     @classmethod
     def from_listing(cls, listing: Listing, *, check_images: bool) -> Self:
@@ -53,11 +56,16 @@ class Dataset:
     def load(cls, folder: Path) -> Self:
         boxes = tables.read(folder / "boxes.parquet", tables.ANNOTATIONS)
         images = tables.read(folder / "images.parquet", tables.IMAGES)
-        return cls(images.rows, boxes.rows, boxes.classes, partial=images.classes)
+        left_out = []
+        if (folder / _LEFT_OUT).exists():
+            left_out = tables.read(folder / _LEFT_OUT, tables.IMAGES).rows["image"].to_list()
+        return cls(images.rows, boxes.rows, boxes.classes, partial=images.classes, left_out=left_out)
 
     def save(self, folder: Path) -> None:
         tables.write(folder / "images.parquet", self.images, self.partial)
         tables.write(folder / "boxes.parquet", self.boxes, self.classes)
+        if self.left_out:
+            tables.write(folder / _LEFT_OUT, pl.DataFrame({"image": self.left_out}))
 
     def only(self, images: pl.Expr) -> Self:
         """The images whose `image` passes a test, with their boxes."""

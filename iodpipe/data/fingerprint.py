@@ -2,35 +2,50 @@
 
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from iodpipe.storage.digests import digest, file_hash
-from iodpipe.storage.memo import Memo, stamps
+from iodpipe.storage import snapshots
+from iodpipe.storage.digests import digest
+from iodpipe.storage.memo import FORMAT_1_MEMOS, Memo
+
+if TYPE_CHECKING:
+    from iodpipe.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Digests of a data set's parts, so that an edit reruns only the stages that can see it."""
+    """Digests of a data set's parts, so that an edit reruns only the stages that can see it.
+
+    They name each image from the folder that holds them all, and so stay the same when that moves.
+    """
 
     whole: str
     images: str
-    """Their paths and bytes."""
+    """Their names and bytes."""
     classes: dict[str, str]
     """In the data set's order: each class's target boxes, and the images that they are in."""
     image_count: int
     empty: list[str]
     """The classes without a target box."""
-    contents: frozenset[str] = frozenset()
-    """The hashes of its image files."""
+    files: dict[str, str] | None = None
+    """From each image's path to its hash."""
     gone: bool = False
     negatives: str = ""
     """Of the images with no box at all, if there are any."""
+    place: str = ""
+    """Of the path of that folder. It is empty where the other digests hold the path, as in format 1."""
+    snapshot: str = ""
+    """The file by which a job can tell that the images are unchanged."""
 
     @property
     def shown(self) -> list[str]:
         return [name for name in self.classes if name not in self.empty]
+
+    @property
+    def contents(self) -> set[str]:
+        return set((self.files or {}).values())
 
     @staticmethod
     def of_recipe(
@@ -42,7 +57,7 @@ class Fingerprint:
 
 
 def fingerprint(source: Path, version: int, *, unlabelled: bool = False) -> Fingerprint | None:
-    """Reads the data only if a file's size or mtime has changed. Once it is gone, its last value stands.
+    """Reads the data only if a file's stamp has changed. Once it is gone, its last value stands.
 
     `version` is that of the stage `ingest`.
     """
@@ -52,16 +67,19 @@ def fingerprint(source: Path, version: int, *, unlabelled: bool = False) -> Fing
         if not source.exists():
             return None
         _read(source, memo, unlabelled)
-    return Fingerprint(**memo.known["value"], contents=frozenset(memo.known["hashes"].values()), gone=gone)
+    files = {path: content for path, (content, _) in memo.hashed.items()}
+    return Fingerprint(**memo.known["value"], files=files, gone=gone, snapshot=memo.known["snapshot"])
 
 
 def _only_remains(source: Path, memo: Memo) -> bool:
     """Whether all the images have been deleted, and nothing has come in their place."""
-    known = memo.known["stamps"]
-    if not memo.known["hashes"] or any(map(os.path.exists, memo.known["hashes"])):
+    if not memo.hashed or any(map(os.path.exists, memo.hashed)):
         return False
+    known = memo.stamps
     files = {*filter(os.path.isfile, known), *(str(path) for path in source.rglob("[!.]*") if path.is_file())}
-    return all(known.get(path) == stamp for path, stamp in stamps(files).items())
+    same = all(known.get(path, [])[:2] == snapshots.stamp(path)[:2] for path in files)
+    appeared = any(not then and os.path.exists(path) for path, then in known.items())
+    return same and not appeared
 
 
 def _read(source: Path, memo: Memo, unlabelled: bool) -> None:
@@ -69,33 +87,54 @@ def _read(source: Path, memo: Memo, unlabelled: bool) -> None:
     from iodpipe.data.dataset import Dataset
     from iodpipe.data.readers import images_alone, read_listing
 
-    before = stamps([source])
     listing = (images_alone if unlabelled else read_listing)(source)
-    now = stamps([*listing.files, *listing.images]) | before
-    known = memo.known or {"stamps": {}, "hashes": {}}
-    changed = [path for path in listing.images if known["stamps"].get(path, ()) != now[path]]
-    data = Dataset.from_listing(listing, check_images=any(now[path] is None for path in listing.images))
-    with ThreadPoolExecutor() as pool:
-        hashes = known["hashes"] | dict(zip(changed, pool.map(file_hash, changed), strict=True))
-    hashes = {path: hashes[path] for path in listing.images}
+    data = Dataset.from_listing(listing, check_images=not all(map(os.path.exists, listing.images)))
+    hashed = snapshots.take(listing.images, memo.hashed)
+    hashes = {path: content for path, (content, _) in hashed.items()}
+    root, (prefix, stored) = _root(hashes), _in_format_1(hashes)
+    value = _digests(data, hashes, {path: (prefix or "") + path.removeprefix(root) for path in hashes})
+    if stored.get("whole") == value["whole"]:
+        value = stored  # Format 1 left negatives out, and its models stand until the data changes.
+    memo.keep(value | {"place": "" if prefix == root else digest(root)}, [source, *listing.files], hashed)
 
-    targets = data.targets.select("class_name", "image", "x1", "y1", "x2", "y2").partition_by("class_name")
+
+def _root(paths: Iterable[str]) -> str:
+    """The folder that holds them all, as they spell it, with its last slash."""
+    folders = {os.path.dirname(path) for path in paths}
+    if not folders or len({os.path.isabs(folder) for folder in folders}) > 1:
+        return ""
+    return os.path.join(os.path.commonpath(folders), "")
+
+
+def _in_format_1(hashes: dict[str, str]) -> tuple[str | None, dict[str, Any]]:
+    """The folder under which format 1 saw most of these images, if it did, and its digests of them."""
+    root, options = _root(hashes), []
+    for file in FORMAT_1_MEMOS.glob("*.json"):
+        known = snapshots.read_record(file)
+        if old := known.get("hashes"):
+            for prefix in {root, _root(old)}:
+                same = sum(old.get(prefix + path.removeprefix(root)) == own for path, own in hashes.items())
+                rank = prefix == root, same / len(old), file.stat().st_mtime_ns
+                options += [(rank, prefix, known["value"])] * bool(same)
+    return max(options, key=lambda option: option[0])[1:] if options else (None, {})
+
+
+def _digests(data: "Dataset", hashes: dict[str, str], names: dict[str, str]) -> dict[str, Any]:
+    hashes = {names[path]: content for path, content in hashes.items()}
+    negatives = {names[path]: hashes[names[path]] for path in data.negatives["image"]}
+    boxes, targets = (rows.with_columns(rows["image"].replace(names)) for rows in (data.boxes, data.targets))
     by_class = {
         rows["class_name"][0]: digest(
             rows.sort(rows.columns).rows(), [hashes[at] for at in rows["image"].unique().sort()]
         )
-        for rows in targets
+        for rows in targets.select("class_name", "image", "x1", "y1", "x2", "y2").partition_by("class_name")
     }
-    boxes = [digest(rows.rows()) for rows in data.boxes.iter_slices()]
-    value = {
-        "whole": digest(list(hashes.items()), data.classes, boxes),
+    slices = [digest(rows.rows()) for rows in boxes.iter_slices()]
+    return {
+        "whole": digest(list(hashes.items()), data.classes, slices),
         "images": digest(hashes),
         "classes": {name: by_class.get(name, digest(name)) for name in data.classes},
         "image_count": len(hashes),
         "empty": [name for name in data.classes if name not in by_class],
+        "negatives": digest(negatives) if negatives else "",
     }
-    negatives = {path: hashes[path] for path in data.negatives["image"]}
-    value["negatives"] = digest(negatives) if negatives else ""
-    if known.get("value", {}).get("whole") == value["whole"]:
-        value = known["value"]  # Format 1 left negatives out, and its models stand until the data changes.
-    memo.keep(value, now, hashes=hashes)

@@ -11,6 +11,7 @@ from iodpipe.config.scenario import classes_of
 from iodpipe.config.settings import Settings
 from iodpipe.detectors.registry import DetectorName, kind_of
 from iodpipe.messages.errors import UserError
+from iodpipe.storage.copies import features_folder
 from iodpipe.storage.files import read_text
 from iodpipe.storage.formats import require_known_format
 
@@ -55,7 +56,7 @@ class Card(_Network):
     @staticmethod
     def read(folder: Path) -> "Card":
         if folder.is_symlink() and not folder.exists():
-            raise UserError(f"{folder} is a broken link. Copy a result out of its folder with `cp -rL`.")
+            raise UserError(f"{folder} is a broken link. Run its experiment once more, and copy it again.")
         if (folder / "checkpoint.pth").exists():
             raise UserError(f"{folder} is for mmdet. Start from it as {{config: …, checkpoint: …}}.")
         if not (folder / CARD).is_file():
@@ -80,6 +81,11 @@ class Card(_Network):
     @property
     def step(self) -> int:
         return len(self.groups) - 1
+
+
+def features_file(model: Path, name: str) -> Path:
+    """It lies in the model's folder in the store, and beside it in an experiment's results."""
+    return model / name if (model / name).exists() else features_folder(model) / name
 
 
 def damaged(folder: Path, error: Exception) -> UserError:

@@ -143,6 +143,10 @@ class Detector(Learner):
     @abstractmethod
     def detect(self, pixels: Tensor, sizes: Tensor) -> Detections: ...
 
+    def can_learn(self, boxes: Tensor) -> Tensor:
+        """Whether each of [T, 4] boxes, in the resized image, can be any prediction's target."""
+        return (boxes[:, 2:] - boxes[:, :2] >= 1).all(-1)
+
     def usual_output(self) -> dict[str, Any]:
         """For a `test_cfg`."""
         nms = {"type": "nms", "iou_threshold": self.nms_iou}

@@ -143,7 +143,7 @@ class Junction(nn.Module):
         apart = ((looks @ self.whitening)[:, :, None] - (old_looks @ self.whitening)[:, None]).norm(dim=-1)
         nearest = (apart + FAR * ~examples[:, None]).amin(2).clamp(min=1e-6)
         passed = within(own / self.old_distance(looks), self.ratio_limit) * within(own, nearest)
-        return torch.where(classes < self.old_classes, 1, passed)
+        return torch.where((classes < self.old_classes) | (self.known[classes] == 0), 1, passed)
 
     def averaged(self, familiar: Tensor, old: Boxes, new: Boxes) -> tuple[Boxes, Boxes]:
         """For a class that both have, the mean of their boxes and scores, where the old box is `familiar`.

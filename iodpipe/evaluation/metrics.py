@@ -8,22 +8,34 @@ from iodpipe.config.scenario import classes_of
 _RUN = ["method", "seed", "step"]
 
 
-def by_scope(scores: pl.DataFrame, groups: list[list[str]]) -> pl.DataFrame:
-    """Mean scores of a model that has learned `groups`. `level` tells a class named `old` from the scope."""
-    learned, value = classes_of(groups), pl.col("value")
-    scopes = [
+def scopes(groups: list[list[str]]) -> pl.DataFrame:
+    """The members of each scope of a model that has learned `groups`.
+
+    `level` tells a class named `old` from the scope.
+    """
+    learned = classes_of(groups)
+    every = [
         ("all", "summary", learned),
         ("old", "summary", learned[: len(learned) - len(groups[-1])]),
         ("new", "summary", groups[-1]),
         *((f"step{step}", "group", group) for step, group in enumerate(groups)),
         *((name, "class", [name]) for name in learned),
     ]
-    members = [(scope, level, name) for scope, level, names in scopes for name in names]
+    members = [(scope, level, name) for scope, level, names in every for name in names]
+    return pl.DataFrame(members, ["scope", "level", "class_name"], orient="row")
+
+
+def by_scope(scores: pl.DataFrame, groups: list[list[str]]) -> pl.DataFrame:
+    """Each scope's mean score, and the `classes` that it is over."""
+    value = pl.col("value")
     return (
-        pl.DataFrame(members, ["scope", "level", "class_name"], orient="row")
+        scopes(groups)
         .join(scores, on="class_name", maintain_order="left_right")
         .group_by("scope", "level", "metric", maintain_order=True)
-        .agg(pl.when(pl.col("metric").first().is_in(COUNTS)).then(value.sum()).otherwise(value.mean()))
+        .agg(
+            pl.when(pl.col("metric").first().is_in(COUNTS)).then(value.sum()).otherwise(value.mean()),
+            classes="class_name",
+        )
     )
 
 
@@ -36,11 +48,9 @@ def with_derived(metrics: pl.DataFrame, joint: str | None) -> pl.DataFrame:
         _named(worst_loss(plain), "WorstLoss"),
     ]
     if joint:
-        paired = _beside(
-            plain.filter(pl.col("level") != "class"), plain.filter(method=joint), "step", "scope", "level"
-        )
+        means = plain.filter(pl.col("level") != "class", pl.col("method") != joint)
+        paired = _beside(means, plain, plain.filter(method=joint), "step")
         gap = pl.col("reference") - pl.col("value")
-        paired = paired.filter(pl.col("method") != joint)
         derived += [
             _named(paired.with_columns(value=gap), "AbsGap"),
             _named(
@@ -56,7 +66,7 @@ def average(metrics: pl.DataFrame) -> pl.DataFrame:
     means = (
         metrics.filter(level="group")
         .group_by(*_RUN, "metric", maintain_order=True)
-        .agg(pl.col("value").mean())
+        .agg(pl.col("value").mean(), pl.col("classes").explode())
     )
     return means.with_columns(scope=pl.lit("all"), level=pl.lit("summary"))
 
@@ -64,7 +74,7 @@ def average(metrics: pl.DataFrame) -> pl.DataFrame:
 def forgetting(metrics: pl.DataFrame) -> pl.DataFrame:
     """FPP: the first group's score after step 0, less its score now."""
     first = metrics.filter(level="group", scope="step0")
-    paired = _beside(first.filter(pl.col("step") > 0), first.filter(step=0), "method")
+    paired = _beside(first.filter(pl.col("step") > 0), metrics, metrics.filter(step=0), "method")
     return paired.with_columns(
         value=pl.col("reference") - pl.col("value"), scope=pl.lit("all"), level=pl.lit("summary")
     )
@@ -78,7 +88,7 @@ def worst_loss(metrics: pl.DataFrame) -> pl.DataFrame:
         .with_columns((value.sort_by("step").first() - value).over(own))
         .filter(pl.col("step") > pl.col("step").min().over(own))
         .group_by(*_RUN, "metric", maintain_order=True)
-        .agg(value.max())
+        .agg(value.max(), classes="scope")
         .with_columns(scope=pl.lit("old"), level=pl.lit("summary"))
     )
 
@@ -105,9 +115,21 @@ def class_losses(
     return table.drop("step").with_columns(loss=pl.col("before") - pl.col("after"))
 
 
-def _beside(rows: pl.DataFrame, references: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    on = ["seed", "metric", *keys]
-    return rows.join(references.select(*on, reference="value"), on=on, maintain_order="left")
+def _beside(means: pl.DataFrame, own: pl.DataFrame, others: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Each mean and its `reference` among the `others`, both over only the classes that both have."""
+
+    def of_classes(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.filter(level="class").select(*_RUN, "metric", "value", classes="scope")
+
+    on = ["seed", "metric", "classes", key]
+    return (
+        means.drop("value")
+        .explode("classes")
+        .join(of_classes(own), on=[*_RUN, "metric", "classes"], maintain_order="left")
+        .join(of_classes(others).select(*on, reference="value"), on=on, maintain_order="left")
+        .group_by(*_RUN, "scope", "level", "metric", maintain_order=True)
+        .agg(pl.col("value", "reference").mean(), "classes")
+    )
 
 
 def _named(rows: pl.DataFrame, name: str) -> pl.DataFrame:

@@ -60,7 +60,7 @@ def score(truth: Dataset, found: pl.DataFrame) -> pl.DataFrame:
     """The columns of `tables.SCORES`, in 0–100. A metric that is undefined for a class has no row."""
     wanted, found = numbered(truth, found)
     if wanted.is_empty():
-        raise UserError("The data set has no box to evaluate against.")
+        return pl.DataFrame(schema=tables.SCORES)
     values = coco.class_scores(wanted, found, truth.images.height, len(truth.classes))
     values |= voc.class_scores(wanted, found, len(truth.classes))
     wide = pl.DataFrame(

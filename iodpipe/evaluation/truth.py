@@ -27,7 +27,9 @@ def combined(truths: list[Dataset]) -> Dataset:
     for truth in truths[1:]:
         boxes = pl.concat([boxes.filter(~is_labelled(truth)), truth.boxes])
     images = pl.concat(truth.images for truth in truths).unique("image", maintain_order=True)
-    return Dataset(images, boxes, list(dict.fromkeys(name for truth in truths for name in truth.classes)))
+    classes = list(dict.fromkeys(name for truth in truths for name in truth.classes))
+    left_out = {image for truth in truths for image in truth.left_out} - set(images["image"])
+    return Dataset(images, boxes, classes, left_out=sorted(left_out))
 
 
 def is_labelled(truth: Dataset) -> pl.Expr:
@@ -40,6 +42,7 @@ def is_labelled(truth: Dataset) -> pl.Expr:
 
 def with_its_images(rows: pl.DataFrame, truth: Dataset, file: Path) -> pl.DataFrame:
     """The rows, with each image spelled as the data set spells it."""
+    rows = rows.filter(~pl.col("image").is_in(truth.left_out))
     renamed = _same_images(rows["image"].unique().to_list(), truth.images["image"].to_list(), file)
     return rows.with_columns(pl.col("image").replace(renamed))
 

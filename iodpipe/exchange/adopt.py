@@ -11,7 +11,7 @@ from mmengine import ConfigDict
 
 from iodpipe.detectors import folder
 from iodpipe.detectors.branched import Branch, Branched, load, save
-from iodpipe.detectors.card import PROTOTYPES, STATISTICS, Card
+from iodpipe.detectors.card import PROTOTYPES, STATISTICS, Card, features_file
 from iodpipe.detectors.detector import Detector, load_exactly
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.exchange.from_mmdet import MMDetModel
@@ -22,9 +22,8 @@ from iodpipe.storage.formats import provenance
 def from_folder(model: Path, out: Path) -> None:
     card, detector = load(model)
     save(out, card.model_copy(update={"groups": [card.classes]}), detector)
-    for name in (PROTOTYPES, STATISTICS):
-        if (model / name).exists():
-            shutil.copyfile(model / name, out / name)
+    for file in filter(Path.exists, (features_file(model, PROTOTYPES), model / STATISTICS)):
+        shutil.copyfile(file, out / file.name)
 
 
 def from_mmdet(config: Path, checkpoint: Path, classes: list[str] | None, out: Path) -> None:

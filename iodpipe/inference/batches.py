@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import batched
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import Views
 from iodpipe.data import canvas, images
 from iodpipe.inference.views import View, views_of
+from iodpipe.messages.errors import UserError
 from iodpipe.messages.progress import Progress
 from iodpipe.runtime import hardware
 
@@ -27,9 +29,17 @@ class Batch(NamedTuple):
     """For each view, the members' pixels and sizes, on the device."""
 
 
-def each_batch(paths: list[str], recipe: Recipe, settings: Views, device: torch.device) -> Iterator[Batch]:
-    views = [views_of(size, recipe, settings) for size in images.sizes(paths)]
-    batches = _ViewBatches(paths, views, _pixels_per_batch(device))
+def each_batch(
+    paths: list[str],
+    recipe: Recipe,
+    settings: Views,
+    device: torch.device,
+    faults: dict[str, str] | None = None,
+) -> Iterator[Batch]:
+    """With `faults`, an image that can't be read is noted there, and is black."""
+    sizes = images.sizes(paths) if faults is None else images.sizes_or_faults(paths)
+    views = [views_of(size if isinstance(size, tuple) else (64, 64), recipe, settings) for size in sizes]
+    batches = _ViewBatches(paths, views, _pixels_per_batch(device), faults)
     progress = Progress(len(paths), "images")
     for members, inputs in zip(batches.members, hardware.loader(batches, device), strict=True):
         inputs = [[part.to(device, non_blocking=True) for part in view] for view in inputs]
@@ -51,8 +61,10 @@ class _ViewBatches:
     other grouping would make an image's boxes depend on its neighbours.
     """
 
-    def __init__(self, paths: list[str], views: list[list[View]], pixels_per_batch: int) -> None:
-        self.paths, self.views = paths, views
+    def __init__(
+        self, paths: list[str], views: list[list[View]], pixels_per_batch: int, faults: dict[str, str] | None
+    ) -> None:
+        self.paths, self.views, self.faults = paths, views, faults
         alike = defaultdict(list)
         for index, own in enumerate(views):
             alike[tuple(canvas.padded(view.size) for view in own)].append(index)
@@ -68,6 +80,15 @@ class _ViewBatches:
     def __getitem__(self, batch: int) -> list[list[Tensor]]:
         by_image = []
         for index in self.members[batch]:
-            pixels = images.decode(self.paths[index])
+            pixels = self._decode(self.paths[index])
             by_image.append([view.apply(pixels) for view in self.views[index]])
         return [list(map(torch.from_numpy, canvas.stack(view))) for view in zip(*by_image, strict=True)]
+
+    def _decode(self, path: str) -> np.ndarray:
+        try:
+            return images.decode(path)
+        except UserError as error:
+            if self.faults is None:
+                raise
+            self.faults[path] = str(error)
+            return np.zeros((1, 1, 3), np.uint8)

@@ -14,16 +14,24 @@ from iodpipe.inference.batches import each_batch
 from iodpipe.inference.views import Found, best_of_view, fuse
 from iodpipe.runtime import hardware
 
+Faults = dict[str, str] | None
+"""If given, it takes the images that can't be read, which then get no box and stop nothing."""
 
-def detect(model: Path, paths: list[str], settings: Views) -> tables.Table:
+
+def detect(model: Path, paths: list[str], settings: Views, faults: Faults = None) -> tables.Table:
     """The columns of `tables.CANDIDATES`, in the order of `paths` and within an image best first."""
-    return detect_with(*load(model), paths, settings)
+    return detect_with(*load(model), paths, settings, faults)
 
 
-def detect_with(card: Card, detector: Model, paths: list[str], settings: Views) -> tables.Table:
+def detect_with(
+    card: Card, detector: Model, paths: list[str], settings: Views, faults: Faults = None
+) -> tables.Table:
     if settings.max_boxes:  # Of each branch, so that new classes can't crowd out old ones.
         settings = settings.model_copy(update={"max_boxes": settings.max_boxes * (1 + len(card.branches))})
-    found = _run(detector, paths, settings)
+    found = _run(detector, paths, settings, faults)
+    if faults:
+        found = [one for path, one in zip(paths, found, strict=True) if path not in faults]
+        paths = [path for path in paths if path not in faults]
     nothing = Found(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))
     boxes, scores, classes = map(np.concatenate, zip(nothing, *found, strict=True))
     owners = np.repeat(np.arange(len(paths)), [len(one.scores) for one in found])
@@ -38,11 +46,11 @@ def detect_with(card: Card, detector: Model, paths: list[str], settings: Views) 
 
 
 @torch.inference_mode()
-def _run(detector: Model, paths: list[str], settings: Views) -> list[Found]:
+def _run(detector: Model, paths: list[str], settings: Views, faults: Faults) -> list[Found]:
     device = hardware.prepare_device()
     detector.place(device).eval()
     fused = {}
-    for batch in each_batch(paths, detector.recipe, settings, device):
+    for batch in each_batch(paths, detector.recipe, settings, device, faults):
         outputs = [detector.detect(*view) for view in batch.inputs]
         on_host = [Found(*(column.cpu().numpy() for column in output)) for output in outputs]
         for slot, (index, views) in enumerate(zip(batch.members, batch.views, strict=True)):

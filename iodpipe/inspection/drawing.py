@@ -5,6 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
@@ -12,13 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from PIL import Image, ImageDraw, ImageFont
+from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 from iodpipe.data import images
 from iodpipe.data.tables import CORNERS
+from iodpipe.messages.errors import UserError
 
 Colour = tuple[int, ...]
 _MARGIN, _LINE = 8, 18
+_SHEET_MARK = "iodpipe inspect --sheet"
 
 
 class Mark(NamedTuple):
@@ -104,6 +107,18 @@ def save_all(pictures: Iterable[Image.Image], paths: Sequence[str], folder: Path
             taken.add(name)
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         picture.save(folder / name, quality=90)
+
+
+def save_sheet(page: Image.Image, file: Path) -> None:
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = _SHEET_MARK
+    page.save(file, exif=exif)
+
+
+def is_sheet(file: Path) -> bool:
+    with suppress(UserError), images.opened(str(file)) as image:
+        return image.getexif().get(ExifTags.Base.Software) == _SHEET_MARK
+    return False
 
 
 def sheet(

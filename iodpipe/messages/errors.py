@@ -10,6 +10,10 @@ class UserError(Exception):
     """The message names the file, the record and the remedy."""
 
 
+class IncompleteError(UserError):
+    """Raised once the output is written, for the inputs that it leaves out."""
+
+
 _NO_LIBGL = (
     "OpenCV needs libGL, which this machine lacks. Use the build that doesn't:\n"
     "  pip uninstall -y opencv-python && pip install --force-reinstall --no-deps opencv-python-headless"

@@ -1,28 +1,14 @@
-"""The jobs that read an experiment's data and split it into steps."""
+"""The jobs that split an experiment's data into steps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
-from iodpipe.config.public import PUBLIC
 from iodpipe.config.scenario import Protocol, classes_of, shares
-from iodpipe.config.sources import Public, Scenes
-from iodpipe.data.fingerprint import Fingerprint
+from iodpipe.plan.data_sets import DataSets, Ingested, as_input
 from iodpipe.plan.dataset_index import DatasetIndex, SourceInfo
 from iodpipe.plan.experiment import Experiment
 from iodpipe.plan.job import Images, Input, Jobs
 from iodpipe.stages import STAGES
-
-
-class Ingested(NamedTuple):
-    folder: Input
-    images: Images
-    fingerprint: Fingerprint
-
-    @property
-    def gone(self) -> bool:
-        return self.fingerprint.gone
 
 
 class Step(NamedTuple):
@@ -46,13 +32,10 @@ class Step(NamedTuple):
 class Curriculum:
     """Each step's training data, and the held-out data."""
 
-    def __init__(self, jobs: Jobs, config: Experiment, sources: DatasetIndex) -> None:
+    def __init__(self, jobs: Jobs, config: Experiment, sources: DatasetIndex, ungrouped: list[str]) -> None:
         self._jobs, self._config, self.groups = jobs, config, sources.groups
-        self._complete = [False] * bool(config.start) + [batch.complete for batch in config.batches]
-        self._sources = sources
-        self.data: list[dict[str, Ingested]] = []
-        for index in range(len(sources.data)):
-            self.data.append(self._ingest_all(index))
+        self._complete = config.complete_steps
+        self.data = DataSets(jobs, config, sources, ungrouped).by_step
         self.steps: dict[int, Step] = {}
         """Without step 0, if that is a start model whose images are not given."""
         self.new_boxes: dict[int, Input] = {}
@@ -107,9 +90,8 @@ class Curriculum:
         return step._replace(labelled=folder / "labelled.parquet")
 
     def _unlabelled(self, index: int, seen: SourceInfo) -> Step:
-        source = Input.file(Path(str(seen.source)), seen.fingerprint.whole, gone=seen.fingerprint.gone)
         return Step.of(
-            self._jobs.add("unlabelled", f"step {index}", folder=source), seen.fingerprint.image_count
+            self._jobs.add("unlabelled", f"step {index}", folder=as_input(seen)), seen.fingerprint.image_count
         )
 
     def _from_one_data_set(self) -> None:
@@ -171,72 +153,3 @@ class Curriculum:
         )
         table = Images((folder / "images.parquet").narrowed(images), train.images.most)
         return Step(folder, table, (folder / "labels.parquet").narrowed(labels))
-
-    def _ingest_all(self, index: int) -> dict[str, Ingested]:
-        own = f"step {index} " if self._config.batches else ""
-        data = {
-            split: self._ingest(f"{own}{split}", seen) for split, seen in self._sources.data[index].items()
-        }
-        if "train" not in data:
-            return data
-        earlier = [
-            self.data[at]["val"] for at in self._sources.overlapping(index) if self._sources.holds_out(at)
-        ]
-        if self._sources.holds_out(index):
-            return data | self._hold_out(
-                f"{own}train data", data["train"], index, self._config.hold_out, earlier
-            )
-        if earlier:
-            data["train"] = self._hold_out(f"{own}train data", data["train"], index, 0, earlier)["train"]
-        if index and "val" not in data:  # As after a review.
-            data["val"] = self.data[-1]["val"]
-        return data
-
-    def _hold_out(
-        self, title: str, whole: Ingested, index: int, fraction: float, earlier: list[Ingested]
-    ) -> dict[str, Ingested]:
-        """The `earlier` hold-outs go on scoring their classes, so their images must not be trained on."""
-        identity = whole.fingerprint
-        old = [name for name in classes_of(self.groups[:index]) if name in identity.shown]
-        # Images that an earlier model has trained on would flatter its classes.
-        unscored = old if self._sources.overlapping(index) else []
-        parts = self._jobs.add(
-            "hold-out",
-            title,
-            data=whole.folder,
-            fraction=fraction,
-            # With one data set for all steps, the choice must not depend on boxes that are still hidden.
-            classes=identity.shown if self._config.batches else None,
-            unscored=unscored,
-            partial=[name for name in old if not (unscored or self._complete[index])],
-            earlier=[val.folder for val in earlier],
-        )
-        parts = replace(parts, gone=whole.gone)  # It names no image of the earlier ones.
-
-        def part(folder: Input, empty: list[str]) -> Ingested:
-            own = Fingerprint.of_recipe(folder.key, identity.classes, 0, empty)
-            own = replace(own, gone=whole.gone, negatives=identity.negatives and folder.key)
-            return Ingested(folder, Images(folder / "images.parquet", whole.images.most), own)
-
-        return {
-            "train": part(parts / "train", identity.empty),
-            "val": part(parts / "val", identity.empty + unscored),
-        }
-
-    def _ingest(self, title: str, seen: SourceInfo) -> Ingested:
-        (source, fingerprint), jobs = seen, self._jobs
-        expected = None
-        if isinstance(source, Scenes):
-            scenes = jobs.add(
-                "scenes", f"{title} scenes", count=source.scenes, size=source.size, seed=source.seed
-            )
-            file = scenes / "annotations.json"
-        elif isinstance(source, Public):
-            copy = jobs.add("download", f"{source.dataset} {source.split}", **source.dump("dataset", "split"))
-            file = copy / PUBLIC[source.dataset].splits[source.split].source
-        else:
-            file = Input.file(source, fingerprint.whole, gone=fingerprint.gone)
-            expected = Input((fingerprint.whole,), "")
-        folder = jobs.add("ingest", f"{title} data", source=file, fingerprint=expected)
-        images = (folder / "images.parquet").narrowed(STAGES["ingest"].version, fingerprint.images)
-        return Ingested(folder, Images(images, fingerprint.image_count), fingerprint)

@@ -8,12 +8,15 @@ from typing import NamedTuple
 from iodpipe.config import scenario
 from iodpipe.config.public import PUBLIC
 from iodpipe.config.sources import Batch, Public, Scenes, Source
+from iodpipe.data.duplicates import original_name
 from iodpipe.data.fingerprint import Fingerprint, fingerprint
 from iodpipe.messages.errors import UserError, abridged, suggestion
 from iodpipe.plan.experiment import Experiment
 from iodpipe.plan.start import FirstModel
 from iodpipe.stages import STAGES
 from iodpipe.storage.digests import digest
+
+_UNSCORED = "but no further model can be scored on it."
 
 
 class SourceInfo(NamedTuple):
@@ -35,6 +38,11 @@ class DatasetIndex:
     absent: list[Path] = field(default_factory=list)
     """Sources that have never been seen. Stand-ins let a dry run go on without them."""
     notices: list[str] = field(default_factory=list)
+
+    @property
+    def untraced(self) -> list[str]:
+        """The classes of a start model whose training images aren't given. It may have seen any image."""
+        return self.groups[0] if self.has_start and "train" not in self.data[0] else []
 
     def holds_out(self, step: int) -> bool:
         """Whether the step's validation set is taken from its training data."""
@@ -61,7 +69,7 @@ class Indexer:
 
     def index(self, config: Experiment, start: FirstModel | None) -> DatasetIndex:
         found = self._of_batches(config, start) if config.batches else self._of_one_data_set(config)
-        found.notices += _overlaps(found)
+        found.notices += _overlaps(found) + _gone(found) + _unscored(found)
         return found
 
     def _of_one_data_set(self, config: Experiment) -> DatasetIndex:
@@ -132,9 +140,8 @@ def _identify(source: Source) -> Fingerprint | None:
         recipe = Fingerprint.of_recipe(
             digest(STAGES["scenes"].version, source.model_dump()), CLASSES, source.scenes
         )
-        return replace(
-            recipe, contents=frozenset(f"{source.size} {source.seed} {at}" for at in range(source.scenes))
-        )
+        names = (f"{source.size} {source.seed} {at}" for at in range(source.scenes))
+        return replace(recipe, files={name: name for name in names})
     if isinstance(source, Public):
         data, key = PUBLIC[source.dataset], digest(STAGES["download"].version, source.model_dump())
         return Fingerprint.of_recipe(key, data.classes, data.splits[source.split].images)
@@ -170,9 +177,34 @@ def _overlaps(found: DatasetIndex) -> list[str]:
         seen.source: seen.fingerprint for splits in data for split, seen in splits.items() if split != "train"
     }
     return [
-        f"{count} image(s) of {source} are in {train} too, and will flatter the scores."
+        f"{count} image(s) of {source} are in {train} too, or variants of them, which flatters the scores."
         for (source, one), (train, other) in product(held.items(), trained.items())
-        if (count := len(one.contents & other.contents))
+        if (count := _shared(one, other))
+    ]
+
+
+def _shared(held: Fingerprint, trained: Fingerprint) -> int:
+    known = trained.contents | set(filter(None, map(original_name, trained.files or {})))
+    return sum(own in known or original_name(path) in known for path, own in (held.files or {}).items())
+
+
+def _gone(found: DatasetIndex) -> list[str]:
+    return [
+        f"{source} is gone or not mounted. Finished steps stay as they are, "
+        + ("but its images can't be used." if split == "train" and "val" in splits else _UNSCORED)
+        for splits in found.data
+        for split, (source, data) in splits.items()
+        if data.gone
+    ]
+
+
+def _unscored(found: DatasetIndex) -> list[str]:
+    return [
+        f"Step {step}'s held-out images don't score {abridged(names)}, since the start model may have "
+        "trained on them. Give its training data as `start.train`, or a `val` that it hasn't seen."
+        for step, splits in enumerate(found.data)
+        if found.holds_out(step)
+        and (names := [name for name in found.untraced if name in splits["train"].fingerprint.shown])
     ]
 
 

@@ -152,6 +152,11 @@ class Experiment(Training):
         return [step for step in self.steps if isinstance(step, Batch)]
 
     @property
+    def complete_steps(self) -> list[bool]:
+        """For each batch, and any start model before them, whether its old objects all have a box."""
+        return [False] * bool(self.start) + [batch.complete for batch in self.batches]
+
+    @property
     def split_steps(self) -> scenario.Steps:
         """If one data set is split."""
         return (

@@ -3,7 +3,6 @@
 A finished step is never trained again. These jobs never run: they only give the digests of what is stored.
 """
 
-from pathlib import Path
 from typing import Any
 
 from iodpipe.detectors.registry import DETECTORS
@@ -11,17 +10,15 @@ from iodpipe.methods.method import Method
 from iodpipe.methods.parts.old_images import OldImages
 from iodpipe.plan.job import Input
 from iodpipe.plan.step import StepPlan
-from iodpipe.storage.manifest import earlier_manifests
 
 _REGIONS: dict[str, Any] = {"layer": "roi", "regions": 300}
 _RETRAINING = {"iterations": 100, "lr": 3e-4, "new_weight": 1.0, "background_weight": 2.0}
 
 
 class Format1:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, in_use: set[str]) -> None:
         """Only the models of this experiment's last runs count. Another gets today's methods."""
-        variants = (variant for manifest in earlier_manifests(folder) for variant in manifest.variants)
-        self._in_use = {run.files["model"] for variant in variants for run in variant.runs}
+        self._in_use = in_use
 
     def base(self, step: StepPlan) -> Input | None:
         """Step 0's model with the features that it stored."""

@@ -11,10 +11,18 @@ from typing import Any, NamedTuple
 
 from iodpipe.messages.errors import UserError
 from iodpipe.stages import STAGES
-from iodpipe.stages.format_1 import ENCODINGS
+from iodpipe.stages.format_1 import DEFAULTS, ENCODINGS
 from iodpipe.stages.record import Stage, flag, stage_named
-from iodpipe.storage.digests import digest, file_hash
+from iodpipe.storage import snapshots
+from iodpipe.storage.digests import digest
 from iodpipe.storage.manifest import STORE
+
+
+class Origin(NamedTuple):
+    """Of a user's images, as in their `Fingerprint`."""
+
+    place: str
+    snapshot: str
 
 
 @dataclass(frozen=True)
@@ -27,11 +35,19 @@ class Input:
     makers: tuple["Job", ...] = ()
     gone: bool = False
     """Whether these are a user's files that have been deleted, or tables that name such images."""
+    origins: frozenset[Origin] = frozenset()
+    """Of the images that these files name."""
+    snapshot: str = ""
+    """Of a user's files, as they were when `key` was taken."""
 
     @staticmethod
-    def file(path: Path, key: str, *, gone: bool = False) -> "Input":
+    def file(path: Path, key: str, **more: Any) -> "Input":
         """A user's file. Its name must not be taken for an option."""
-        return Input((f"./{path}" if str(path).startswith("-") else str(path),), key, gone=gone)
+        return Input((f"./{path}" if str(path).startswith("-") else str(path),), key, **more)
+
+    def naming(self, other: "Input | None") -> "Input":
+        """The same files, for a reader whose output names only the images of `other`, or none."""
+        return replace(self, gone=bool(other and other.gone), origins=other.origins if other else frozenset())
 
     @property
     def path(self) -> str:
@@ -70,6 +86,12 @@ class Job:
 
     @cached_property
     def digest(self) -> str:
+        """Its place in the store. When data moves, tables are made again with the new paths, and no model."""
+        places = sorted({origin.place for origin in self.origins} - {""})
+        return digest(self.key, places) if places and self.record.names_images else self.key
+
+    @cached_property
+    def key(self) -> str:
         """An argument at its default is no part of it, so a stage can gain a parameter."""
         rest = dict(self.args)
         encoded: list[Any] = []
@@ -80,7 +102,8 @@ class Job:
                 encoded += [f"{tag}={words[0]}"] if joint == "=" else [tag] * bool(tag) + words
         for name, value in sorted(rest.items()):
             keys = [one.key if isinstance(one, Input) else one for one in _each(value)]
-            if value != self.record.parameters[name].default and not (_inputs(value) and not any(keys)):
+            neutral = DEFAULTS.get((self.stage, name), self.record.parameters[name].default)
+            if value != neutral and not (_inputs(value) and not any(keys)):
                 encoded.append({name: keys})
         return digest(self.stage, self.record.version, encoded)
 
@@ -97,18 +120,32 @@ class Job:
         return [job for parameter in self.args for job in self.needs_for(parameter)]
 
     @cached_property
+    def inputs(self) -> list[Input]:
+        return [given for value in self.args.values() for given in _inputs(value)]
+
+    @cached_property
+    def origins(self) -> frozenset[Origin]:
+        return frozenset(origin for given in self.inputs for origin in given.origins)
+
+    @property
     def touches_gone(self) -> bool:
-        return any(given.gone for value in self.args.values() for given in _inputs(value))
+        return any(given.gone for given in self.inputs)
+
+    @property
+    def opens_files(self) -> bool:
+        return self.record.gpu or self.record.reads_source
 
     @property
     def can_run(self) -> bool:
-        opens_files = self.record.gpu or self.record.reads_source
-        return bool(self.record.run) and not (opens_files and self.touches_gone)
+        return bool(self.record.run) and not (self.opens_files and self.touches_gone)
 
     @property
     def command(self) -> list[str]:
         """The words after `iodpipe`."""
-        words = ["--once", f"--title={self.title}", self.stage]
+        records = {given.snapshot for given in self.inputs}
+        records |= {origin.snapshot for origin in self.origins if self.opens_files}
+        checks = [f"--unchanged={file}" for file in sorted(records) if file]
+        words = [*checks, "--once", f"--title={self.title}", self.stage]
         for name, parameter in self.record.parameters.items():
             given = _each(self.args.get(name, []))
             for value in (
@@ -142,20 +179,27 @@ class Jobs(dict[str, Job]):
     @cached_property
     def file(self) -> Callable[[Path], Input]:
         """A user's file as an argument, which a digest follows by content. It is read once for all jobs."""
-        return cache(lambda path: Input.file(path, file_hash(path)))
+
+        def as_it_is(path: Path) -> Input:
+            ((content, _),) = (found := snapshots.take([path])).values()
+            return Input.file(path, content, snapshot=str(snapshots.keep(found)))
+
+        return cache(as_it_is)
 
     def add(self, stage: str, title: str, /, **args: Any) -> Input:
         """The job's output, as an argument for others. None stands for an argument that isn't given."""
         job = _job(stage, title, args)
         job = self.setdefault(job.digest, job)
-        return Input((str(job.out),), job.digest, (job,), job.touches_gone and job.record.output != "model")
+        output = Input((str(job.out),), job.key, (job,), job.touches_gone, job.origins)
+        return output if job.record.names_images else output.naming(None)
 
     def add_shards(self, stage: str, title: str, images: Images, shard_size: int, /, **args: Any) -> Input:
         """All the shards' outputs. How the work is cut up is no concern of the stages that follow."""
         count, args = max(1, math.ceil(images.most / shard_size)), args | {"images": images.table}
         shards = [self.add(stage, title, **args, shard=(index, count)) for index in range(count)]
         makers = tuple(shard.makers[0] for shard in shards)
-        return Input(tuple(shard.path for shard in shards), digest(_job(stage, title, args).digest), makers)
+        key = digest(_job(stage, title, args).key)
+        return Input(tuple(shard.path for shard in shards), key, makers, origins=shards[0].origins)
 
     def leading_to(self, ends: list[Job], until: Callable[[Job], bool] = lambda _: False) -> dict[str, Job]:
         """`ends` and all that they need, but for the jobs that satisfy `until` and what only those need."""

@@ -12,17 +12,24 @@ from iodpipe.plan.dataset_index import DatasetIndex
 from iodpipe.plan.experiment import Experiment
 from iodpipe.plan.format_1 import Format1
 from iodpipe.plan.job import Input, Jobs
+from iodpipe.plan.past import Past
 from iodpipe.plan.scores import ScoreJobs
 from iodpipe.plan.start import FirstModel
 from iodpipe.plan.step import StepPlan
-from iodpipe.storage.manifest import STORE, Run, split_file
+from iodpipe.storage.manifest import Run, split_file
 
 
 class Plan:
     """Methods and seeds are planned one by one; the jobs that they share collapse by digest."""
 
     def __init__(
-        self, jobs: Jobs, config: Experiment, sources: DatasetIndex, start: FirstModel | None, prefix: str
+        self,
+        jobs: Jobs,
+        config: Experiment,
+        sources: DatasetIndex,
+        start: FirstModel | None,
+        prefix: str,
+        past: Past,
     ) -> None:
         self.runs: list[Run] = []
         self.results: list[Input] = []
@@ -30,10 +37,11 @@ class Plan:
         self.notices: list[str] = []
         self.errors: list[str] = []
         """Why a run would fail, although it can be planned."""
-        self.curriculum = Curriculum(jobs, config, sources)
+        self._sources = sources
+        self.curriculum = Curriculum(jobs, config, sources, past.ungrouped)
         self._scores, self._prefix = ScoreJobs(jobs, self.curriculum, config), prefix
         self._new_step = partial(StepPlan, jobs, config, self.curriculum, start, self.notices)
-        self._format_1 = Format1(STORE.parent / config.name)
+        self._format_1 = Format1(past.models)
         for method in config.methods:
             for seed in config.seeds:
                 (self._joint if method.joint else self._incremental)(method, seed)
@@ -88,6 +96,7 @@ class Plan:
             found, scores[split] = self._scores.scores(step.title, scored, step.index, split)
             files |= {split_file(split, "detections.parquet"): found} if found else {}
         scores["val"] += step.scores
+        self._require_own_val(step)
         self.results += [*files.values(), *scores["val"], *scores["test"]]
         paths = {split: [part.path for part in parts] for split, parts in scores.items() if parts}
         links = {name: file.path for name, file in files.items()}
@@ -99,6 +108,14 @@ class Plan:
         scored = {name for part in parts for name in part.fingerprint.shown}
         if unscored := [name for name in classes_of(earlier) if name not in scored]:
             self.errors.append(f"`max_ap_loss` needs a `val` with boxes of {abridged(unscored)}.")
+
+    def _require_own_val(self, step: StepPlan) -> None:
+        val = self._sources.data[step.index if step.config.batches else 0].get("val")
+        if val and val.fingerprint.gone and not (step.model.stored or (step.start and not step.index)):
+            self.errors.append(
+                f"A new model couldn't be scored, since {val.source} is gone or not mounted. "
+                "Restore it, or give another `val`."
+            )
 
     def _require_images(self, step: StepPlan, data: Iterable[Step]) -> None:
         if any(one.gone for one in data) and not step.model.stored:
@@ -114,10 +131,15 @@ def _adopted(step: StepPlan, model: FirstModel) -> list[Input]:
     source = start and (start.model or start.checkpoint)
     assert start and source
     earlier = [
-        add("adopt", path, model=Input.file(Path(path), key, gone=not Path(path).exists()))
+        add(
+            "adopt",
+            path,
+            model=Input.file(Path(path), key, gone=not Path(path).exists(), snapshot=model.snapshot),
+        )
         for path, key in model.ancestors.items()
     ]
-    file = Input.file(source, model.key, gone=not all(at.exists() for at in (source, start.config or source)))
+    gone = not all(at.exists() for at in (source, start.config or source))
+    file = Input.file(source, model.key, gone=gone, snapshot=model.snapshot)
     config, classes = ((str(start.config),), tuple(model.classes)) if start.config else ((), ())
     return [
         *earlier,

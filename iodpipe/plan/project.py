@@ -4,49 +4,70 @@ from pathlib import Path
 from typing import Any
 
 from iodpipe.config.recipes import SCHEDULE_KEYS
+from iodpipe.config.settings import FolderName, Settings
 from iodpipe.config.sources import Start
 from iodpipe.messages.errors import UserError, abridged
+from iodpipe.plan.curriculum import Curriculum
 from iodpipe.plan.dataset_index import DatasetIndex, Indexer
 from iodpipe.plan.experiment import Experiment
 from iodpipe.plan.job import Input, Job, Jobs
+from iodpipe.plan.past import Past
 from iodpipe.plan.planner import Plan
 from iodpipe.plan.revisions import Revisions
 from iodpipe.plan.start import FirstModel, first_model
 from iodpipe.plan.sweep import Alternative, alternatives
-from iodpipe.storage import links
-from iodpipe.storage.manifest import STORE, Artifact, Manifest, Variant, earlier_manifests
+from iodpipe.storage import copies, working_folder
+from iodpipe.storage.manifest import STORE, Artifact, Manifest, Variant
 
-VIEW_VERSION = 3
+VIEW_VERSION = 4
 """Raise it when `publish` or `report` would write something else."""
+
+
+class _Named(Settings):
+    name: FolderName
 
 
 class Project:
     def __init__(self, config: dict[str, Any], file: Path) -> None:
         self.jobs = Jobs()
         self.parts: list[tuple[Experiment, DatasetIndex, Variant]] = []
+        self.curricula: list[Curriculum] = []
         self.notices: dict[str, None] = {}
         self.errors: dict[str, None] = {}
         """Like the notices, in order and each once. A dry run goes on in spite of them."""
         self._origin, self._indexer = str(file), Indexer()
         self._results: list[Input] = []
-        for alternative in alternatives({"name": file.stem, **config}, self._origin):
+        every = alternatives({"name": file.stem, **config}, self._origin)
+        self.folder = STORE.parent / _Named.parse({"name": every[0].config["name"]}, self._origin).name
+        self._past = Past(self.folder)
+        for alternative in every:
             self._add(alternative)
 
         self.config = self.parts[0][0]
         """For the settings that all alternatives share."""
-        self.folder = STORE.parent / self.config.name
         self.final = list(dict.fromkeys(job for result in self._results for job in result.makers))
         """The jobs whose outputs the results hold."""
         self.jobs = Jobs(self.jobs.leading_to(self.final))
-        self._forced = sorted({one for earlier in earlier_manifests(self.folder) for one in earlier.forced})
-        self.revisions = Revisions(self.jobs, self._forced)
-        self.errors |= dict.fromkeys(links.in_the_way(self.manifest, self.folder))
+        self._forced = self._past.forced
+        self.revisions = Revisions(self.jobs, self.final, self._forced)
+        self._name_damage()
+        manifest = self.manifest
+        self.errors |= dict.fromkeys(
+            self._past.conflicts(manifest) + copies.in_the_way(manifest, self.folder)
+        )
 
     @property
     def manifest(self) -> Manifest:
-        artifacts = [Artifact(job.stage, job.title, str(job.out)) for job in self.jobs.values()]
-        variants, revision = [variant for *_, variant in self.parts], max(self.revisions.wanted.values())
-        return Manifest(self.config.name, variants, artifacts, VIEW_VERSION, revision, self._forced)
+        return Manifest(
+            self.config.name,
+            [variant for *_, variant in self.parts],
+            [Artifact(job.stage, job.title, str(job.out)) for job in self.jobs.values()],
+            VIEW_VERSION,
+            max(self.revisions.wanted.values()),
+            self._forced,
+            [*self._past.others, working_folder.here()],
+            self._past.ungrouped,
+        )
 
     def pending(self) -> list[Job]:
         """The jobs that a run would start. What only a finished job needed is never made again."""
@@ -59,18 +80,40 @@ class Project:
     def force(self, jobs: list[Job], revision: int) -> None:
         """Make these again, and all that follows from them."""
         self._forced = [*self._forced, revision]
-        self.revisions = Revisions(self.jobs, self._forced, {job.digest for job in jobs})
+        self.revisions = Revisions(self.jobs, self.final, self._forced, {job.digest for job in jobs})
         if stuck := [f"{job.stage} ({job.title})" for job in self.pending() if not job.can_run]:
             self.errors[
                 f"This rerun would replace {abridged(stuck)}, which can't be made again: the data is gone, "
                 "or the stage was an earlier release's. Nothing has been replaced."
             ] = None
 
+    def _name_damage(self) -> None:
+        for job in self.pending():
+            if files := self.revisions.damage.get(job.digest):
+                what = f"{abridged(list(map(str, files)))} of {job.stage} ({job.title}) is damaged"
+                if all(
+                    one.can_run for one in self.jobs.leading_to([job], self.revisions.is_current).values()
+                ):
+                    self.notices[f"{what}, and is made again."] = None
+                else:
+                    self.errors[
+                        f"{what}, and can't be made again: its data is gone. Restore the file or the data. "
+                        f"{self.folder} may have a whole copy."
+                    ] = None
+
     def _add(self, alternative: Alternative) -> None:
         config, start = self._parse(alternative.config)
+        if (
+            start
+            and (size := start.recipe.get("image_size", config.train.image_size)) != config.train.image_size
+        ):
+            self.notices[
+                f"The start model's `image_size` is {size}. At {config.train.image_size}, its classes may "
+                "score otherwise, even under `best`."
+            ] = None
         sources = self._indexer.index(config, start)
         levels = [name for name in (alternative.detector, alternative.scenario) if name]
-        plan = Plan(self.jobs, config, sources, start, "".join(f"{name} " for name in levels))
+        plan = Plan(self.jobs, config, sources, start, "".join(f"{name} " for name in levels), self._past)
         data = [plan.curriculum.of_step(step) for step in range(len(sources.groups))]
         sizes = "+".join(str(len(group)) for group in sources.groups)
         variant = Variant(
@@ -89,6 +132,7 @@ class Project:
         )
         self.notices |= dict.fromkeys(sources.notices + plan.notices)
         self.errors |= dict.fromkeys(absent if sources.absent else plan.errors)
+        self.curricula.append(plan.curriculum)
         self.parts.append((config, sources, variant))
 
     def _parse(self, given: dict[str, Any]) -> tuple[Experiment, FirstModel | None]:

@@ -72,13 +72,10 @@ class Frozen:
     def results(self, _wildcards: Any) -> list[str]:
         return []
 
-    def linked(self, _wildcards: Any) -> list[str]:
+    def copied(self, _wildcards: Any) -> list[str]:
         return []
 
-    def link_text(self, _wildcards: Any) -> str:
-        return ""
-
-    def link_names(self, *, folders: bool) -> str:
+    def result_names(self, *, folders: bool) -> str:
         return NO_NAME
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from iodpipe.plan.curriculum import Curriculum, Ingested
+from iodpipe.plan.curriculum import Curriculum
+from iodpipe.plan.data_sets import Ingested
 from iodpipe.plan.experiment import Experiment
 from iodpipe.plan.job import Input, Jobs
 

@@ -1,17 +1,18 @@
 """Identifying the model that an experiment starts from."""
 
-from dataclasses import asdict, dataclass, field
+import os
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from iodpipe.config.sources import Start
-from iodpipe.detectors.card import BRANCHES, CARD, PROTOTYPES, STATISTICS, WEIGHTS, Card
+from iodpipe.detectors.card import BRANCHES, CARD, PROTOTYPES, STATISTICS, WEIGHTS, Card, features_file
 from iodpipe.messages.errors import UserError
 from iodpipe.stages import STAGES
+from iodpipe.storage import snapshots
+from iodpipe.storage.copies import FEATURE_FILES
 from iodpipe.storage.digests import digest, file_hash
-from iodpipe.storage.memo import Memo, stamps
-
-_FORMAT_1_POINTS = "points"  # Nothing reads them, but they are part of such a model's identity.
+from iodpipe.storage.memo import Memo
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class FirstModel:
     ancestors: dict[str, str] = field(default_factory=dict)
     """The folders and keys of the models that first learned its classes, as far as they are at hand."""
     branched: bool = False
+    snapshot: str = ""
+    """The file by which a job can tell that the model is unchanged."""
 
 
 def first_model(start: Start) -> FirstModel:
@@ -32,12 +35,37 @@ def first_model(start: Start) -> FirstModel:
     source = start.model or start.checkpoint
     assert source
     memo = Memo(source, str(start.config), start.classes, STAGES["adopt"].version)
-    if not (memo.holds or (memo.known and start.config and not start.config.exists())):
-        if not source.exists():
-            raise UserError(f"start: {source} doesn't exist (looked from {Path.cwd()}).")
+    needed = [source, start.config] if start.config else [source / CARD]
+    if not (memo.holds or (memo.known and _only_remains(needed, memo))):
+        for file in filter(None, [source, start.config]):
+            if not file.exists():
+                raise UserError(f"start: {file} doesn't exist (looked from {Path.cwd()}).")
         found, files = _from_mmdet(start.config, source, start.classes) if start.config else _ours(source)
-        memo.keep(asdict(found), stamps(files))
-    return FirstModel(**{key: value for key, value in memo.known["value"].items() if key != _FORMAT_1_POINTS})
+        memo.keep(
+            asdict(_with_deleted_ancestors(found, memo)), files, snapshots.take(filter(os.path.exists, files))
+        )
+    value = {key: value for key, value in memo.known["value"].items() if key in FirstModel.__annotations__}
+    return FirstModel(**value | {"snapshot": memo.known["snapshot"]})
+
+
+def _only_remains(needed: list[Path], memo: Memo) -> bool:
+    """Whether some of the model's files are gone, and the first, the weights, weren't replaced."""
+    if all(map(Path.exists, needed)):
+        return False
+    if not (weights := needed[0]).exists():
+        return True
+    if known := memo.hashed.get(str(weights)):
+        return not snapshots.changed({str(weights): known})
+    return memo.stamps.get(str(weights)) == snapshots.stamp(weights)[:2]  # Format 1 kept no hash.
+
+
+def _with_deleted_ancestors(found: FirstModel, memo: Memo) -> FirstModel:
+    """The steps that they have taught stay finished."""
+    if (before := memo.known.get("value", {})).get("key") != found.key:
+        return found
+    deleted = {path: key for path, key in before["ancestors"].items() if not Path(path, CARD).exists()}
+    in_order = sorted((deleted | found.ancestors).items(), key=lambda item: (len(item[0]), item[0]))
+    return replace(found, ancestors=dict(in_order))
 
 
 def _from_mmdet(config: Path, checkpoint: Path, classes: list[str] | None) -> tuple[FirstModel, list[Path]]:
@@ -58,21 +86,23 @@ def _from_mmdet(config: Path, checkpoint: Path, classes: list[str] | None) -> tu
 
 def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
     card = Card.read(folder)
-    ancestors = {}
+    ancestors, files = {}, _files(folder)
     for step in range(card.step):
         other = folder.parent.parent / f"step{step}" / "model"
+        files += _files(other)
         superseded = not card.groups[step + 1]  # By a model of the same classes.
         if not superseded and (other / CARD).is_file() and Card.read(other).groups == card.groups[: step + 1]:
             ancestors[str(other)] = _key(other)
     recipe = card.recipe.model_dump(mode="json")
-    prototypes, branched = (folder / PROTOTYPES).exists(), bool(card.branches)
+    prototypes, branched = features_file(folder, PROTOTYPES).exists(), bool(card.branches)
     found = FirstModel(_key(folder), card.detector, card.classes, recipe, prototypes, ancestors, branched)
-    return found, _files(folder)
+    return found, files
 
 
 def _files(folder: Path) -> list[Path]:
-    points = f"{_FORMAT_1_POINTS}.safetensors"
-    return [folder / name for name in (CARD, WEIGHTS, PROTOTYPES, points, BRANCHES, STATISTICS)]
+    """Nothing reads format 1's points, but they are part of such a model's identity."""
+    features = [features_file(folder, name) for name in FEATURE_FILES]
+    return [folder / CARD, folder / WEIGHTS, *features, folder / BRANCHES, folder / STATISTICS]
 
 
 def _key(folder: Path) -> str:

@@ -16,7 +16,7 @@ def show_status(folder: Path) -> None:
     for artifact in manifest.artifacts:
         now = state(out := in_store(folder, artifact.path))
         counts[artifact.stage][now] += 1
-        if now in ("running", "stopped"):
+        if now in ("running", "stopped", "damaged"):
             active.append((now, f"{artifact.stage} {artifact.title}", last_line(out)))
     states = get_args(State)
     ready = (folder / PUBLISHED).exists() and Manifest.read(folder / PUBLISHED) == manifest

@@ -16,7 +16,8 @@ from iodpipe.plan.project import Project
 from iodpipe.plan.resources import gpus_and_threads, machine_options
 from iodpipe.plan.rules import NO_NAME, Frozen
 from iodpipe.runtime import gpus
-from iodpipe.storage import links
+from iodpipe.storage import integrity
+from iodpipe.storage.copies import Copy
 from iodpipe.storage.digests import digest
 from iodpipe.storage.files import write_text
 from iodpipe.storage.manifest import PLANNED, PUBLISHED, STORE, Manifest, split_file
@@ -31,7 +32,7 @@ class Workflow(Frozen):
         project, manifest = self.project, self.project.manifest
         self._names = _job_names(list(project.jobs.values()))
         self._jobs = {name: project.jobs[key] for key, name in self._names.items()}
-        self._links = manifest.links
+        self._results = manifest.results
         tested = any("test" in run.scores for variant in manifest.variants for run in variant.runs)
         published = [split_file(split, "metrics.parquet") for split in ["val", "test"][: 1 + tested]]
         published += [str(Path(variant.folder, "settings.yaml")) for variant in manifest.variants]
@@ -51,7 +52,9 @@ class Workflow(Frozen):
             same = Manifest.read(folder / PUBLISHED) == self.project.manifest
         except UserError:
             return False
-        return same and all(links.leads_to(folder / name, target) for name, target in self._links.items())
+        files = [*map(Path, self.layout["published"]), folder / "report.html"]
+        whole = not any(map(integrity.is_cut_off, filter(Path.exists, files)))
+        return same and whole and all(Copy(folder, name).shows(at) for name, at in self._results.items())
 
     def freeze_config(self) -> None:
         """Snakemake itself opens the config files in every cluster job, by when they may be half edited."""
@@ -70,22 +73,18 @@ class Workflow(Frozen):
         outdated = self._pending or not self.is_published()
         return [*map(self._marker, self.project.final), self._trigger("publish", bool(outdated))]
 
-    def linked(self, wildcards: Any) -> list[str]:
+    def copied(self, wildcards: Any) -> list[str]:
         name = Path(wildcards.result)
-        maker = self._maker(name)
-        outdated = maker.digest in self._pending or not links.leads_to(
-            Path(self.folder, name), self._links[name]
-        )
+        maker, copy = self._maker(name), Copy(Path(self.folder), name)
+        outdated = maker.digest in self._pending or not copy.shows(self._results[name])
+        for file in copy.foreign(self._results[name]):  # Snakemake deletes a rule's outputs first.
+            raise SystemExit(f"Error: {file} is in the way of a result. Move it.")
         return [self._marker(maker), self._trigger(str(name), outdated)]
 
-    def link_text(self, wildcards: Any) -> str:
-        return links.text(Path(self.folder, wildcards.result), self._links[Path(wildcards.result)])
-
-    def link_names(self, *, folders: bool) -> str:
+    def result_names(self, *, folders: bool) -> str:
         """A pattern for the files, or the folders, among the results of steps."""
-        return (
-            "|".join(re.escape(str(name)) for name in self._links if folders != bool(name.suffix)) or NO_NAME
-        )
+        names = (name for name in self._results if folders != bool(name.suffix))
+        return "|".join(re.escape(str(name)) for name in names) or NO_NAME
 
     def order(self, job: str) -> dict[str, Any]:
         own = self._jobs[job]
@@ -102,8 +101,8 @@ class Workflow(Frozen):
     def _marker(self, job: Job) -> str:
         return f"{self.markers}/{self._names[job.digest]}.done"
 
-    def _maker(self, link: Path) -> Job:
-        return self.project.jobs[self._links[link].relative_to(STORE).parts[1]]
+    def _maker(self, name: Path) -> Job:
+        return self.project.jobs[self._results[name].relative_to(STORE).parts[1]]
 
     def _trigger(self, result: str, outdated: bool) -> str:
         """An input that is newer than any output, or older. Nothing else reruns a job whose outputs exist."""
@@ -173,7 +172,7 @@ class Workflow(Frozen):
     def _forced(self) -> list[Job]:
         """By --forcerun, --force or --forceall. To force a result is to force the job that makes it."""
         dag = self._snakemake.dag
-        names = (name for name in self._links if f"{self.folder}/{name}" in dag.forcefiles)
+        names = (name for name in self._results if f"{self.folder}/{name}" in dag.forcefiles)
         dag.forcefiles.update([self._marker(self._maker(name)) for name in names])
         return [
             job

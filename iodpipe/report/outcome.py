@@ -1,5 +1,6 @@
 """A published experiment, as the questions that the terminal's table and the report both ask of it."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import polars as pl
 from iodpipe.config.metrics import COUNTS
 from iodpipe.config.scenario import classes_of
 from iodpipe.data import tables
-from iodpipe.evaluation.metrics import class_losses
+from iodpipe.evaluation.metrics import class_losses, scopes
+from iodpipe.messages.errors import abridged
 from iodpipe.methods.pseudo_labels.risk import at_risk
 from iodpipe.storage.manifest import PUBLISHED, Manifest, Run, Variant, in_store, split_file
 
@@ -75,10 +77,48 @@ class Outcome:
         values = {
             name: pl.col("value").filter(scope=scope, metric=which) for name, (scope, which) in cells.items()
         }
-        return rows.group_by("method", "step", maintain_order=True).agg(
+        table = rows.group_by("method", "step", maintain_order=True).agg(
             **{name: value.mean() for name, value in values.items()},
             **{f"{name}_sd": value.std() for name, value in values.items()},
         )
+        runs = table.select("method", "step").rows()
+        coverage = {
+            f"{scope}_covers": pl.Series(
+                [self._coverage(name, step, scope, metric) for name, step in runs], dtype=pl.String
+            )
+            for scope in ("old", "new", "all")
+        }
+        return table.with_columns(**coverage)
+
+    def unscored(self, method: str, step: int, metric: str | None = None) -> list[str]:
+        """The learned classes that the model's means leave out, under any seed."""
+        runs = [run for run in self.variant.runs if run.step == step and method in (run.method, BASE)]
+        method = runs[0].method
+        rows = self.metrics.filter(level="class", method=method, step=step, metric=metric or self.metric)
+        scored = Counter(rows["scope"])
+        seeds = sum(run.method == method for run in runs)
+        return [name for name in classes_of(self.variant.groups[: step + 1]) if scored[name] < seeds]
+
+    def gaps(self, metric: str) -> list[str]:
+        """A sentence for each set of classes that some models' means leave out."""
+        models = defaultdict(list)
+        for run in self.variant.runs:
+            name = BASE if self.last_step and not run.step else f"{run.method} step {run.step}"
+            if run.seed == self.variant.runs[0].seed and (
+                names := self.unscored(run.method, run.step, metric)
+            ):
+                models[abridged(names, 12)].append(name)
+        return [
+            f"Not scored, for want of validation boxes: {names}. The means of "
+            f"{abridged(list(dict.fromkeys(where)))} leave them out, and can't be compared with the others."
+            for names, where in models.items()
+        ]
+
+    def _coverage(self, method: str, step: int, scope: str, metric: str) -> str | None:
+        """Such as `3 of 4`, if the mean isn't over all the scope's classes."""
+        members = scopes(self.variant.groups[: step + 1]).filter(scope=scope, level="summary")["class_name"]
+        missing = members.is_in(self.unscored(method, step, metric)).sum()
+        return f"{len(members) - missing} of {len(members)}" if missing else None
 
     def losses(self) -> pl.DataFrame:
         """What each method and seed has cost each old class."""
@@ -100,14 +140,13 @@ class Outcome:
 
 
 def cell(row: dict, column: str) -> str:
-    """A mean, with its deviation if there are several seeds."""
+    """A mean, with its deviation if there are several seeds, and how many classes it covers if not all."""
     mean, deviation = row[column], row[f"{column}_sd"]
-    digits = 2 if column in COUNTS else 1
-    return (
-        ""
-        if mean is None
-        else f"{mean:z.{digits}f}" + ("" if deviation is None else f" ±{deviation:.{digits}f}")
-    )
+    if mean is None:
+        return ""
+    digits, covers = 2 if column in COUNTS else 1, row.get(f"{'all' if column == 'Avg' else column}_covers")
+    spread = "" if deviation is None else f" ±{deviation:.{digits}f}"
+    return f"{mean:z.{digits}f}{spread}" + (f" ({covers})" if covers else "")
 
 
 def filled(table: pl.DataFrame, columns: list[str]) -> list[str]:

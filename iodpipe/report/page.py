@@ -63,6 +63,7 @@ def _part(outcome: Outcome, test: Outcome | None, pictures: int) -> dict[str, An
         "metric": outcome.metric,
         "methods": [run.method for run in outcome.final_runs],
         "answer": scores.answer(outcome),
+        "gaps": outcome.gaps(outcome.metric),
         "tables": scores.paper_tables(outcome),
         "test_tables": scores.paper_tables(test) if test else {},
         "label_scores": scores.label_scores(outcome),

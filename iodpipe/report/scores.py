@@ -17,7 +17,7 @@ def answer(outcome: Outcome) -> list[dict[str, Any]]:
     table = (
         outcome.table(outcome.metric)
         .filter(step=outcome.last_step)
-        .sort("all", descending=True, nulls_last=True)
+        .sort(pl.col("all_covers").is_null(), "all", descending=True, nulls_last=True)
     )
     losses = (
         outcome.losses()
@@ -83,6 +83,18 @@ def groups_chart(outcome: Outcome) -> str | None:
     joint = [run.method for run in outcome.final_runs if run.joint]
     wanted = (pl.col("level") == "group") | ((pl.col("level") == "summary") & (pl.col("scope") == "all"))
     rows = outcome.metrics.filter(wanted, ~pl.col("method").is_in(joint), metric=outcome.metric)
+    partial = [
+        {"method": run.method, "step": run.step, "scope": scope}
+        for run in outcome.variant.runs
+        for missing in [set(outcome.unscored(run.method, run.step))]
+        for index, group in enumerate(outcome.variant.groups)
+        if not missing.isdisjoint(group)
+        for scope in ("all", f"step{index}")
+    ]
+    if partial:  # A line through means of different classes would show a change that isn't there.
+        rows = rows.join(
+            pl.DataFrame(partial), on=["method", "step", "scope"], how="anti", maintain_order="left"
+        )
     rows = rows.group_by("method", "scope", "step", maintain_order=True).agg(
         pl.col("value").mean().alias(outcome.metric)
     )

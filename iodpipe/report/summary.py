@@ -36,6 +36,8 @@ def show(folder: Path, metric: str | None = None, split: str = "val") -> None:
         print_table(["method", "step", *columns], rows)
         spread = [f"Mean ± deviation of {len(settings['seeds'])} seeds."] * (len(settings["seeds"]) > 1)
         print(*(_MEANINGS[name] for name in columns if name in _MEANINGS), *spread, sep="\n")
+        for gap in outcome.gaps(metric or outcome.metric):
+            print(gap)
         for run in outcome.final_runs:
             if risks := outcome.risks(run):
                 print(f"{run.method}: {risk.warning(risks)}")

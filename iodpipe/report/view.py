@@ -1,4 +1,4 @@
-"""`results/<name>`: the experiment's metrics and settings, and readable links into the store."""
+"""`results/<name>`: the experiment's metrics and settings, and copies of its results."""
 
 from pathlib import Path
 
@@ -8,17 +8,21 @@ import yaml
 from iodpipe.data import tables
 from iodpipe.evaluation import metrics
 from iodpipe.messages.errors import UserError
-from iodpipe.storage import links
+from iodpipe.storage import copies
 from iodpipe.storage.files import write_text
 from iodpipe.storage.manifest import PUBLISHED, Manifest, Variant, split_file
 
+_COLUMNS = tables.METRICS | {"classes": pl.List(pl.String)}
 
-def publish(manifest: Manifest, folder: Path) -> None:
+
+def publish(manifest: Manifest, folder: Path, only: Path | None = None) -> None:
     """Replace the folder's view. Files that aren't ours stay where they are."""
-    if faults := links.in_the_way(manifest, folder):
+    if faults := copies.in_the_way(manifest, folder):
         raise UserError(faults[0])
+    if only:
+        return copies.Copy(folder, only).update(manifest.results[only])
     (folder / split_file("test", "metrics.parquet")).unlink(missing_ok=True)
-    links.update(manifest, folder)
+    copies.update(manifest, folder)
     classes = list(
         dict.fromkeys(name for variant in manifest.variants for group in variant.groups for name in group)
     )
@@ -29,11 +33,11 @@ def publish(manifest: Manifest, folder: Path) -> None:
             if any(split in run.scores for run in variant.runs)
         ]
         if parts or split == "val":
-            rows = pl.concat([pl.DataFrame(schema=tables.METRICS), *parts])
+            rows = pl.concat([pl.DataFrame(schema=_COLUMNS), *parts])
             tables.write(folder / split_file(split, "metrics.parquet"), rows, classes)
     for variant in manifest.variants:
         write_text(folder / variant.folder / "settings.yaml", settings_text(variant))
-    manifest.write(folder / PUBLISHED)
+    return manifest.write(folder / PUBLISHED)
 
 
 def settings_text(variant: Variant) -> str:
@@ -59,5 +63,5 @@ def collect_metrics(variant: Variant, split: str) -> pl.DataFrame:
     return (
         metrics.with_derived(pl.concat(parts), joint)
         .with_columns(detector=pl.lit(variant.detector), scenario=pl.lit(variant.scenario))
-        .pipe(tables.shaped, tables.METRICS)
+        .pipe(tables.shaped, _COLUMNS)
     )

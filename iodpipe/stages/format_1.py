@@ -4,6 +4,9 @@ from iodpipe.stages.record import STAGES, Stage
 
 STAGES.update({name: Stage(name, None, "model") for name in ("blend", "refit")})
 
+DEFAULTS = {("hold-out", "grouping"): "none"}
+"""What format 1 did, where a newer parameter's own default does something else. No digest holds these."""
+
 _START = "labels --previous:previous --imagenet:imagenet"
 _MODEL = "--detector=detector --assigner=assigner --seed=seed --set:overrides"
 

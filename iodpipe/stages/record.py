@@ -32,6 +32,11 @@ class Stage:
     reads_source: bool = False
     """Whether it opens the user's data files, although it runs no model."""
 
+    @property
+    def names_images(self) -> bool:
+        """Whether its output may hold images' paths, and so depends on where the data lies."""
+        return self.output != "model" and not self.output.endswith(".safetensors")
+
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.run).parameters if self.run else {}

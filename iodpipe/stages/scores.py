@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
+from iodpipe.messages.errors import IncompleteError, UserError, abridged
 from iodpipe.messages.progress import log
 from iodpipe.stages.parameters import SOURCE_HELP, Model, Range, Shard, part_of
 from iodpipe.stages.record import stage
@@ -36,7 +37,9 @@ def predict(
         from iodpipe.inference.detect import detect
         from iodpipe.inspection import drawing
 
-        found = detect(model, paths, USUAL_OUTPUT)
+        faults: dict[str, str] = {}
+        found = detect(model, paths, USUAL_OUTPUT, faults)
+        paths = [path for path in paths if path not in faults]
         if pictures:
             shown = found.rows.filter(pl.col("score") >= draw_over).partition_by("image", as_dict=True)
             marks = (
@@ -45,6 +48,10 @@ def predict(
             drawing.save_all(map(drawing.drawn, paths, marks), paths, pictures)
     tables.write(out, found.rows.select(*tables.BOXES), found.classes)
     log.info(f"{found.rows.height} boxes in {len(paths)} images")
+    if faults:
+        raise IncompleteError(
+            "\n  ".join([f"{len(faults)} image(s) can't be read:", *sorted(faults.values())])
+        )
 
 
 @stage("detections.parquet")
@@ -75,10 +82,13 @@ def evaluate(
     from iodpipe.evaluation.score import score_files
 
     scores = score_files(truth, detections, complete=complete)
+    if scores.is_empty() and not out:
+        raise UserError("The data set has no box to evaluate against.")
     means = {metric: scores.filter(metric=metric)["value"].mean() for metric in METRICS}
+    covered = scores["class_name"].unique(maintain_order=True).to_list()
     if out:
         tables.write(out, scores)
-        log.info(f"scored {scores['class_name'].n_unique()} classes")
+    log.info(f"scored {len(covered)} classes: {abridged(covered, 12)}")
     if as_json:
         print(json.dumps(means))
     elif not out:

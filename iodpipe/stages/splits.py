@@ -9,9 +9,26 @@ from iodpipe.stages.parameters import Range
 from iodpipe.stages.record import stage
 
 Ingested = Annotated[Path, "A folder from `ingest`."]
+Signatures = Annotated[list[Path] | None, "From `signatures`, so that the images aren't opened."]
 
 
-@stage("parts")
+@stage("signatures.parquet", memory_mb=4000, minutes=120, reads_source=True)
+def signatures(
+    images: Annotated[Path, "A table of images."],
+    *,
+    out: Path,
+    hashes: Annotated[Path | None, "If the images are gone, the store's record of them."] = None,
+) -> None:
+    """Write each image's hash and thumbnail, by which copies of a picture are found."""
+    from iodpipe.data import duplicates, tables
+    from iodpipe.data.images import listed
+    from iodpipe.storage import snapshots
+
+    known = {path: content for path, (content, _) in snapshots.read(hashes).items()} if hashes else None
+    tables.write(out, duplicates.signatures(listed(images), known))
+
+
+@stage("parts", memory_mb=4000)
 def hold_out(
     data: Ingested,
     *,
@@ -20,18 +37,58 @@ def hold_out(
     classes: Annotated[list[str] | None, "A class that both parts need."] = None,
     partial: Annotated[list[str] | None, "A class to score only in images with a box of it."] = None,
     unscored: Annotated[list[str] | None, "A class whose boxes val leaves out."] = None,
-    earlier: Annotated[list[Path] | None, "An earlier val, whose images stay held out."] = None,
+    earlier: Annotated[list[Path] | None, "An earlier val, whose pictures stay held out."] = None,
+    signatures: Signatures = None,
+    grouping: Annotated[Literal["pictures", "none"], "`none` parts single files."] = "pictures",
 ) -> None:
-    """Part a data set into the folders train and val."""
+    """Part a data set into the folders train and val. Copies of one picture stay together."""
+    from iodpipe.data import duplicates
     from iodpipe.data.dataset import Dataset
-    from iodpipe.data.hold_out import hold_out, same_images
+    from iodpipe.data.hold_out import hold_out
 
     whole, *others = map(Dataset.load, [data, *(earlier or [])])
-    train, val = hold_out(whole, fraction, classes or [], same_images(whole, others))
+    known = duplicates.Known(signatures or [])
+    own, held = known.of([whole.images]), known.of([other.images for other in others])
+    if grouping == "none":
+        reserved, groups = set(own.join(held, on="hash", how="semi")["image"]), None
+    else:
+        reserved, groups = duplicates.among(own, held), duplicates.groups(own)
+    train, val = hold_out(whole, fraction, classes or [], reserved, groups)
     train.save(out / "train")
     boxes = val.boxes.filter(~val.boxes["class_name"].is_in(unscored or []))
     replace(val, boxes=boxes, partial=partial or []).save(out / "val")
     log.info(f"{train.images.height} images for training, and {val.images.height} for validation")
+
+
+@stage("data", memory_mb=4000)
+def unseen(
+    val: Annotated[Path, "The folder val from `hold-out`."],
+    *,
+    out: Path,
+    trained: Annotated[list[Path] | None, "A table of images whose copies score nothing."] = None,
+    earlier: Annotated[list[Path] | None, "A table of images whose copies score no --class."] = None,
+    classes: Annotated[list[str] | None, "A class of an earlier model."] = None,
+    unscored: Annotated[list[str] | None, "A class whose training images aren't known."] = None,
+    signatures: Signatures = None,
+) -> None:
+    """Take out of a validation set what a model has trained on."""
+    from iodpipe.data import duplicates, tables
+    from iodpipe.data.dataset import Dataset
+    from iodpipe.data.hold_out import without_leaks
+
+    data, known = Dataset.load(val), duplicates.Known(signatures or [])
+    leaked, seen = (
+        duplicates.among(
+            known.of([data.images]), known.of([tables.read(at, tables.IMAGES).rows for at in files])
+        )
+        for files in (trained or [], earlier or [])
+    )
+    data = replace(data, boxes=data.boxes.filter(~data.boxes["class_name"].is_in(unscored or [])))
+    without_leaks(data, leaked, seen, classes or []).save(out)
+    log.info(
+        f"Of {data.images.height} validation images, {len(leaked)} are copies of training images and aren't "
+        f"scored, and {len(seen - leaked)} more score no old class"
+    )
 
 
 @stage("step", version=2)

@@ -67,9 +67,17 @@ class Manifest:
     """The highest among its results."""
     forced: list[int] = field(default_factory=list)
     """The revisions that this experiment's own forced reruns began."""
+    folders: list[str] = field(default_factory=list, compare=False)
+    """The working folders that have run it."""
+    ungrouped: list[str] = field(default_factory=list, compare=False)
+    """The keys of the data that it split under format 1, which didn't look for copies of a picture."""
 
     @property
-    def links(self) -> dict[Path, Path]:
+    def models(self) -> set[str]:
+        return {run.files["model"] for variant in self.variants for run in variant.runs}
+
+    @property
+    def results(self) -> dict[Path, Path]:
         """From a path in the experiment's folder to a path in the store."""
         return {
             variant.folder / run.folder / name: Path(target)

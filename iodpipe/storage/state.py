@@ -1,22 +1,25 @@
 """What has become of an artifact, from the files beside it."""
 
-import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from iodpipe.storage.files import is_being_written, write_text
+from iodpipe.storage import integrity
+from iodpipe.storage.files import is_being_written
+from iodpipe.storage.snapshots import read_record, write_record
 
-State = Literal["done", "running", "stopped", "waiting"]
+State = Literal["done", "running", "stopped", "damaged", "waiting"]
 
 
 def state(out: Path) -> State:
-    if out.exists():
+    if out.exists() and not damage(out):
         return "done"
     if is_being_written(out):
         return "running"
+    if out.exists():
+        return "damaged"
     return "stopped" if _log(out).exists() else "waiting"
 
 
@@ -26,13 +29,38 @@ def last_line(out: Path) -> str:
     return lines[-1].partition("] ")[2] or lines[-1] if lines else ""
 
 
+def damage(out: Path) -> list[Path]:
+    """The files of an output that aren't as its job wrote them."""
+    if not out.exists():
+        return []
+    if "files" not in (record := _read(out)):
+        files = integrity.files_of(out)
+        return list(filter(integrity.is_cut_off, files)) if files else [out]
+    before = dict(record["files"])
+    found = integrity.differing(record["files"], out.parent)
+    if record["files"] != before and not is_being_written(out):
+        refresh(_record(out), record)
+    return found
+
+
+def refresh(file: Path, record: dict[str, Any]) -> None:
+    """With new stamps, which only spare the next reader some hashing. The folder may be read-only."""
+    with suppress(OSError):
+        write_record(file, record)
+
+
 @contextmanager
-def recorded(out: Path, revision: int) -> Iterator[None]:
+def recorded(out: Path, draft: Path, revision: int) -> Iterator[None]:
     started = time.monotonic()
     yield
-    write_text(
-        _record(out), json.dumps({"seconds": round(time.monotonic() - started, 2), "revision": revision})
-    )
+    seconds = round(time.monotonic() - started, 2)
+    files = integrity.describe(integrity.files_of(draft), draft.parent)
+    write_record(_record(out), {"seconds": seconds, "revision": revision, "files": files})
+
+
+def was_made(out: Path) -> bool:
+    """By a job of ours, whatever has become of it since."""
+    return _record(out).exists()
 
 
 def seconds(out: Path) -> float | None:
@@ -46,7 +74,7 @@ def revision(out: Path) -> int:
 
 
 def _read(out: Path) -> dict[str, Any]:
-    return json.loads(_record(out).read_text()) if _record(out).exists() else {}
+    return read_record(_record(out))
 
 
 def _record(out: Path) -> Path:

@@ -35,6 +35,7 @@ class Batches:
         self.classes = labels["class_name"].cast(pl.Enum(classes)).to_physical().to_numpy().astype(np.int64)
         marks = labels.select("quality", pl.col("source") == "annotation", pl.col("role") == "proposal")
         self.marks = [column.to_numpy() for column in marks]
+        self.real = self.marks[1]
         self.regions: Callable[[np.ndarray, np.ndarray], Any] | None = None
         """What the teachers say of these images, each plain or mirrored."""
 

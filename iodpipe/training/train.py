@@ -22,6 +22,7 @@ from iodpipe.messages.progress import log
 from iodpipe.runtime import hardware
 from iodpipe.storage.digests import digest, file_hash
 from iodpipe.storage.formats import provenance
+from iodpipe.training import small_objects
 from iodpipe.training.batches import Batches
 from iodpipe.training.checkpoints import Checkpoints
 from iodpipe.training.launch import in_processes
@@ -90,6 +91,7 @@ def _train(
     device = hardware.prepare_device()
     card, detector = _first_model(labels.classes, settings, seed, start)
     batches = Batches(labels.rows, card.classes, card.recipe, seed, empty)
+    small_objects.check(batches, card.classes, detector)
     detector.place(device)
     learner = teaching.learner(card, detector, batches, start.previous) if teaching else detector
 

@@ -51,6 +51,21 @@ def test_by_hand(step, scope, level, metric, expected):
     assert rows["value"].to_list() == pytest.approx([expected])
 
 
+def test_two_means_are_compared_only_over_the_classes_that_both_have():
+    runs = [
+        run("mine", 0, {"cat": 20.0, "dog": 60.0}),
+        run("mine", 1, {"dog": 55.0, "old": 10.0}),
+        run("joint", 1, {"cat": 90.0, "dog": 57.0}),
+    ]
+    rows = with_derived(pl.concat(runs), "joint").filter(method="mine", step=1, scope="all")
+    found = {metric: rest for metric, *rest in rows.select("metric", "value", "classes").rows()}
+    assert (found["AP"], found["FPP"], found["AbsGap"]) == (
+        [32.5, ["dog", "old"]],
+        [5, ["dog"]],
+        [2, ["dog"]],
+    )
+
+
 def test_what_is_undefined_has_no_row():
     assert METRICS.filter(step=0, scope="old").is_empty()
     assert set(METRICS.filter(method="joint")["metric"]) == {"AP", "AP50", "Avg", "Avg_AP50"}

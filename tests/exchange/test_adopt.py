@@ -133,6 +133,18 @@ def test_a_file_that_is_no_checkpoint(here, content):
         read_checkpoint(Path("my.pth"))
 
 
+def test_another_checkpoint_is_not_taken_for_the_one_whose_config_has_gone(here):
+    stock_files()
+    config = {"start": {"config": "my.py", "checkpoint": "my.pth"}, "steps": [{"train": {"scenes": 9}}]}
+    before = Project(config, Path("x")).jobs.keys()
+    Path("my.py").unlink()
+    Path("my.pth").touch()
+    assert Project(config, Path("x")).jobs.keys() == before
+    Path("my.pth").write_bytes(Path("my.pth").read_bytes()[::-1])
+    with pytest.raises(UserError, match=r"my\.py doesn't exist"):
+        Project(config, Path("x"))
+
+
 def test_the_plan_follows_a_base_config_and_outlives_the_files(here):
     def digests():
         config = {

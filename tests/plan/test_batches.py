@@ -278,7 +278,10 @@ def test_fachd_from_a_model_without_prototypes_needs_its_images():
     with pytest.raises(UserError, match=r"start\.train"):
         run_plan(config | {"start": start})
     run_plan(config | {"start": start | JANUARY})
-    assert Path("results/my/fachd/seed0/step1/model/prototypes.safetensors").exists()
+    model = Path("results/my/fachd/seed0/step1/model")
+    assert {file.name for file in model.iterdir()} == {"model.json", "weights.safetensors", "history.parquet"}
+    assert Path(f"{model}-features/prototypes.safetensors").exists()
+    assert not Project(config | {"start": str(model), "steps": [MAY]}, Path("next.yaml")).errors
 
 
 def test_joint_takes_all_batches():

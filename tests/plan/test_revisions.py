@@ -19,7 +19,7 @@ def plan(name, **changes):
 def run(project, jobs):
     project.manifest.write(project.folder / PLANNED)
     for job in jobs:
-        with state.recorded(job.out, project.revisions.wanted[job.digest]):
+        with state.recorded(job.out, job.out, project.revisions.wanted[job.digest]):
             job.out.mkdir(parents=True, exist_ok=True)
 
 

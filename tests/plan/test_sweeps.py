@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 import yaml
 
-from iodpipe.config.settings import read_config
+from iodpipe.config.yaml_files import read_config
 from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
 from tests.programs import ROOT, iodpipe, run

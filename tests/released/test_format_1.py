@@ -3,6 +3,7 @@
 That ran on Python 3.12, torch 2.11, NumPy 2.4 and OpenCV 4. The images are generated scenes.
 """
 
+import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -10,16 +11,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import yaml
 
-from iodpipe.config.settings import read_config
 from iodpipe.config.views import USUAL_OUTPUT
+from iodpipe.config.yaml_files import read_config
 from iodpipe.data import tables
 from iodpipe.inference.detect import detect
 from iodpipe.plan.project import Project
 from iodpipe.storage.digests import file_hash
 from tests.programs import snakemake
 from tests.samples import make_scenes
-from tests.stages import run_plan
+from tests.stages import call, run_plan
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +54,23 @@ def test_no_model_is_planned_again(config, data):
     project = Project(config, Path("gfl.yaml"))
     assert not project.errors
     assert not [job.stage for job in project.pending() if job.out.name == "model"]
+
+
+def test_moved_data_trains_nothing_and_the_model_folder_loses_its_features(config):
+    start = {
+        "name": "next",
+        "start": "results/gfl/best/seed0/step1/model",
+        "steps": [{"train": {"scenes": 9}}],
+    }
+    planned, weights = Project(start, Path("x")).jobs.keys(), stored_weights()
+    Path("data").rename("moved")
+    config = yaml.safe_load(yaml.safe_dump(config).replace("data/", "moved/"))
+    for _ in range(2):
+        assert not [job for job in run_plan(config) if job.out.name == "model"]
+        call("clean", "--remove")
+    assert stored_weights().items() <= weights.items()
+    assert sorted(os.listdir(start["start"])) == ["history.parquet", "model.json", "weights.safetensors"]
+    assert Project(start, Path("x")).jobs.keys() == planned
 
 
 def test_every_table_opens_whole():

@@ -17,6 +17,7 @@ from iodpipe.methods.presets import PRESETS
 from iodpipe.storage.files import sole_writer
 from tests.programs import ROOT, blocks, iodpipe, snakemake
 from tests.samples import TINY, TINY_RCNN, edit_json, make_scenes, move_a_box
+from tests.stages import stored
 
 CONFIG = {
     "name": "tiny",
@@ -69,7 +70,7 @@ def test_the_results_have_their_documented_names_and_columns(project, finished):
         "psedet/seed0/step2": student,
         "joint/seed0/step2": common,
     }
-    assert (STEPS / "step2/model").resolve().is_relative_to(project)
+    assert not any(path.is_symlink() for path in Path("results").rglob("*"))
     assert pl.read_parquet_schema(STEPS / "step2/labels.parquet") == tables.LABELS
     assert pl.read_parquet_schema(STEPS / "step2/detections.parquet") == tables.BOXES
 
@@ -118,7 +119,7 @@ def test_snakemakes_own_report_holds_ours(project):
 
 def test_only_model_stages_take_a_gpu(project):
     planned = snakemake(project, CONFIG | {"seeds": [1]}, "--dry-run", "--printshellcmds")
-    leasing = set(re.findall(r"--gpus=1 --once '--title=[^']*' ([\w-]+)", planned))
+    leasing = set(re.findall(r"--gpus=1 .*--once '--title=[^']*' ([\w-]+)", planned))
     assert leasing == {"train", "label", "predict"}
     assert "iodpipe --once '--title=psedet seed 1 step 1' union" in planned
 
@@ -143,7 +144,7 @@ def test_status_and_clean_in_a_moved_results_folder(project):
 
 
 def test_status_tells_running_from_stopped_and_clean_spares_a_running_job(project):
-    (out := (STEPS / "step2/model").resolve()).rename("elsewhere")
+    (out := stored(STEPS / "step2/model")).rename("elsewhere")
     out.with_name("log.txt").write_text("[train psedet seed 0 step 2] 5/9 iterations with 0:01:10 left\n")
     assert re.search(r"stopped +train psedet seed 0 step 2 +5/9", iodpipe("status").stdout)
     with sole_writer(out):
@@ -152,7 +153,7 @@ def test_status_tells_running_from_stopped_and_clean_spares_a_running_job(projec
         )
         shutil.rmtree("results/tiny")
         iodpipe("clean", "--remove")
-        assert list(Path("results/_store/train").iterdir()) == [out.parent.relative_to(project)]
+        assert list(Path("results/_store/train").iterdir()) == [out.parent]
 
 
 def test_a_limit_on_the_loss_fails_every_run_but_keeps_the_results(project):
@@ -191,7 +192,7 @@ def test_a_step_may_be_asked_for_by_the_name_of_any_of_its_results(project):
     assert (pl.read_parquet(labels)["quality"] != before["quality"]).any()
     assert "Nothing to be done" in snakemake(project, config, labels)
 
-    (model := Path("results/tiny/joint/seed0/step2/model")).unlink()
+    shutil.rmtree(model := Path("results/tiny/joint/seed0/step2/model"))
     Path("results/tiny/table.csv").unlink()
     assert jobs(snakemake(project, CONFIG, model, "results/tiny/table.csv")) == []
     assert (model / "model.json").exists()
@@ -252,8 +253,8 @@ def test_a_forced_model_is_replaced_only_on_success_and_its_scores_follow(projec
     assert stored_models() == before
 
     assert jobs(snakemake(project, CONFIG, "--forcerun", model, "--until", model)) == ["train: joint seed 0"]
-    replaced = {path.parent.resolve() for path, time in stored_models().items() if time != before.get(path)}
-    assert replaced == {model.resolve()}
+    replaced = {path.parent for path, time in stored_models().items() if time != before.get(path)}
+    assert replaced == {stored(model)}
     assert set(jobs(snakemake(project, CONFIG))) == {
         f"{rule}: joint seed 0" for rule in ("predict", "gather", "evaluate")
     }
@@ -276,18 +277,18 @@ def test_a_forced_rule_reruns_with_all_that_follows_unless_the_data_is_gone(proj
 def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(project):
     short = CONFIG | {"steps": "2+1", "methods": ["psedet"]}
     (note := project / "results/tiny/notes.txt").write_text("mine")
-    original = (STEPS / "step1/labels.parquet").resolve()
+    original = (STEPS / "step1/labels.parquet").read_bytes()
 
     output = snakemake(project, short | {"methods": [{"name": "psedet", "calibration": {"alpha": 5}}]})
     assert jobs(output) == [
         f"{rule}: psedet seed 0 step 1"
         for rule in ("evaluate", "gather", "interference", "predict", "train", "union")
     ]
-    assert (STEPS / "step1/labels.parquet").resolve() != original
+    assert (STEPS / "step1/labels.parquet").read_bytes() != original
     assert not Path("results/tiny/joint").exists()
 
     assert jobs(snakemake(project, CONFIG)) == []
-    assert (STEPS / "step1/labels.parquet").resolve() == original
+    assert (STEPS / "step1/labels.parquet").read_bytes() == original
     assert note.read_text() == "mine"
 
 
@@ -298,8 +299,8 @@ def test_a_changed_validation_box_reruns_only_evaluation(project):
     ] + ["interference"] * 2
 
 
-def test_deleted_links_and_payloads_come_back(project):
-    (STEPS / "step1/thresholds.parquet").resolve().unlink()
+def test_deleted_results_and_payloads_come_back(project):
+    stored(STEPS / "step1/thresholds.parquet").unlink()
     shutil.rmtree("results/tiny/joint")
     assert jobs(snakemake(project, CONFIG)) == ["fit_thresholds: psedet seed 0 step 1"]
     assert (STEPS / "step1/thresholds.parquet").exists()
@@ -348,11 +349,11 @@ def test_fachd_carries_its_prototypes_and_compensates_them_in_every_step(here):
     )
     for step, expected in enumerate([[0, 0], [1, 1, 0], [2, 2, 1, 0]]):
         model = Path(f"results/tiny/fachd/seed0/step{step}/model")
-        stored = pl.DataFrame(load_file(model / "prototypes.safetensors"))
-        assert stored.select("classes", "compensations").unique().sort("classes").rows() == list(
+        kept = pl.DataFrame(load_file(f"{model}-features/prototypes.safetensors"))
+        assert kept.select("classes", "compensations").unique().sort("classes").rows() == list(
             enumerate(expected)
         )
-        assert ((stored["drifts"] > 0) == (stored["compensations"] > 0)).all()
+        assert ((kept["drifts"] > 0) == (kept["compensations"] > 0)).all()
     assert pl.read_parquet(model / "history.parquet")["loss_distill"].min() > 0
 
 

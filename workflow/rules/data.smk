@@ -63,6 +63,27 @@ rule ingest:
         RUN
 
 
+stage = plan.stage("signatures")
+
+
+rule signatures:
+    """Take a hash and a thumbnail of each image, to find copies of a picture."""
+    input:
+        images=stage.input("images"),
+    output:
+        stage.marker,
+    log:
+        stage.log,
+    resources:
+        **stage.resources,
+    params:
+        **stage.params,
+    message:
+        MESSAGE
+    shell:
+        RUN
+
+
 stage = plan.stage("hold-out")
 
 
@@ -71,6 +92,33 @@ rule hold_out:
     input:
         data=stage.input("data"),
         earlier=stage.input("earlier"),
+        signatures=stage.input("signatures"),
+    output:
+        stage.marker,
+    log:
+        stage.log,
+    retries: 0
+    localrule: True
+    resources:
+        **stage.resources,
+    params:
+        **stage.params,
+    message:
+        MESSAGE
+    shell:
+        RUN
+
+
+stage = plan.stage("unseen")
+
+
+rule unseen:
+    """Take out of the held-out images what a model has trained on."""
+    input:
+        val=stage.input("val"),
+        trained=stage.input("trained"),
+        earlier=stage.input("earlier"),
+        signatures=stage.input("signatures"),
     output:
         stage.marker,
     log:

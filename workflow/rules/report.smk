@@ -1,40 +1,47 @@
-# results/<name>: readable links into the store, the metrics and the report.
+# results/<name>: copies under readable names, the metrics and the report.
+
+PUBLISH = "{params.program} publish {params.manifest:q} {params.folder:q}"
+PUBLISHING = {
+    "program": plan.program,
+    "manifest": f"{plan.markers}/manifest.json",
+    "folder": lambda _: plan.folder,
+}
 
 
-rule link_table:
+rule copy_table:
     """One table of a step, such as psedet/seed0/step1/labels.parquet, for a run that asks for it by name."""
     input:
-        plan.linked,
+        plan.copied,
     output:
         f"{plan.folder}/{{result}}",
     wildcard_constraints:
-        result=plan.link_names(folders=False),
+        result=plan.result_names(folders=False),
     retries: 0
     localrule: True
     params:
-        target=plan.link_text,
+        **PUBLISHING,
     shell:
-        "ln -sfn {params.target:q} {output:q}"
+        PUBLISH + " --only={wildcards.result:q}"
 
 
-rule link_model:
+rule copy_model:
     """The same for a step's model folder."""
     input:
-        plan.linked,
+        plan.copied,
     output:
         directory(f"{plan.folder}/{{result}}"),
     wildcard_constraints:
-        result=plan.link_names(folders=True),
+        result=plan.result_names(folders=True),
     retries: 0
     localrule: True
     params:
-        target=plan.link_text,
+        **PUBLISHING,
     shell:
-        "ln -sfn {params.target:q} {output:q}"
+        PUBLISH + " --only={wildcards.result:q}"
 
 
 rule publish:
-    """Collect the metrics, and link every step's files."""
+    """Collect the metrics, and copy every step's files."""
     input:
         plan.results,
     output:
@@ -44,11 +51,9 @@ rule publish:
     retries: 0
     localrule: True
     params:
-        program=plan.program,
-        manifest=f"{plan.markers}/manifest.json",
-        folder=lambda _: plan.folder,
+        **PUBLISHING,
     shell:
-        "{params.program} publish {params.manifest:q} {params.folder:q} 2>&1 | tee {log:q}"
+        PUBLISH + " 2>&1 | tee {log:q}"
 
 
 rule report:

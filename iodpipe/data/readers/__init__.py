@@ -17,6 +17,8 @@ def read_listing(source: Path) -> Listing:
             raise UserError(
                 f"{source}: the class name {name!r} is empty or has a control character. Rename it."
             )
+    for path in listing.images:
+        images.require_plain_name(path)
     return listing
 
 

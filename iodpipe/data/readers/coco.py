@@ -59,13 +59,13 @@ def read(path: Path) -> Listing:
     content = _decode(path, _File, "COCO annotation")
     # COCO's evaluation breaks ties of score by image id.
     images = sorted(content.images, key=lambda image: (isinstance(image.id, str), image.id))
-    locations = _locate(path, [portable(image.file_name) for image in images])
+    locations, looked_at = _locate(path, [portable(image.file_name) for image in images])
     categories = sorted(content.categories, key=lambda kind: (isinstance(kind.id, str), kind.id))
     listing = Listing(
         images={at: stated_size(i.width, i.height) for i, at in zip(images, locations, strict=True)},
         image_ids=_by_id(path, "image", [(i.id, at) for i, at in zip(images, locations, strict=True)]),
         class_ids=_by_id(path, "category", [(kind.id, str(kind.name).strip()) for kind in categories]),
-        files=[path],
+        files=[path, *looked_at],
     )
     content.annotations.reverse()
     for index in range(len(content.annotations)):
@@ -121,7 +121,7 @@ def _by_id(path: Path, kind: str, pairs: list[tuple[int | str, str]]) -> dict[st
     return found
 
 
-def _locate(path: Path, names: list[Path]) -> list[str]:
+def _locate(path: Path, names: list[Path]) -> tuple[list[str], list[Path]]:
     """The file doesn't say where its images are: take the usual place that holds the most of a sample."""
     split = path.stem.removeprefix("instances_")
     here, root = path.parent, above(path, 2)
@@ -141,4 +141,5 @@ def _locate(path: Path, names: list[Path]) -> list[str]:
     folder, whole = hits.most_common(1)[0][0] if hits else (here, True)
     if not whole and len({name.name for name in names}) < len(set(names)):
         whole = True  # Two images would become one.
-    return [os.path.normpath(folder / (name if whole else name.name)) for name in names]
+    looked_at = [place / part for place in folders for name in sample[:1] for part in (name, name.name)]
+    return [os.path.normpath(folder / (name if whole else name.name)) for name in names], looked_at

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from iodpipe.config import yaml_files
 from iodpipe.data import images
 from iodpipe.data.readers.listing import SOURCES, Box, Listing, above, portable
 from iodpipe.messages.errors import UserError
@@ -68,11 +69,12 @@ def _read(source: Path, found: list[Path]) -> Listing:
     if not any(files.values()):
         lack = f"no YOLO label file, such as {places[found[0]][0]}" if found else "no image"
         raise UserError(f"{source} has {lack}, and no VOC XML file. {SOURCES}")
-    names_file = _names_file(source, found[0])
+    looked_at: list[Path] = []
+    names_file = _names_file(source, found[0], looked_at)
     names = _class_names(names_file)
     if not names:
         raise UserError(f"{names_file} names no class.")
-    listing = Listing(classes=list(dict.fromkeys(names.values())), files=[names_file], fractions=True)
+    listing = Listing(classes=list(dict.fromkeys(names.values())), files=looked_at, fractions=True)
     for image, file in files.items():
         listing.images[str(image)] = None
         listing.files += places[image]
@@ -81,13 +83,15 @@ def _read(source: Path, found: list[Path]) -> Listing:
     return listing
 
 
-def _names_file(source: Path, image: Path) -> Path:
+def _names_file(source: Path, image: Path, looked_at: list[Path]) -> Path:
     folders = [_label_files(image)[0].parent, *(above(image, levels) for levels in (1, 2, 3)), source.parent]
     for folder in folders:  # The nearest first: a farther one may belong to another batch.
         for name in NAME_FILES:
+            looked_at.append(folder / name)
             if (folder / name).is_file():
                 return folder / name
         # Ultralytics names the file after the data set.
+        looked_at += [folder, *folder.glob("*.y*ml")]
         named = [
             file
             for file in sorted(folder.glob("*.y*ml"))
@@ -109,10 +113,7 @@ def _class_names(file: Path) -> dict[str, str]:
     """From a class's number, as text, to its name."""
     if file.suffix not in (".yaml", ".yml"):
         return {str(index): name for index, (_, name) in enumerate(read_lines(file))}
-    try:
-        content = yaml.load(read_text(file), yaml.BaseLoader)  # Every value as text: `no` is a fine name.
-    except yaml.YAMLError as error:
-        raise UserError(f"{file} is not valid YAML: {error}") from None
+    content = yaml_files.load(read_text(file), file, yaml.BaseLoader)  # All as text: `no` is a fine name.
     names = content.get("names") if isinstance(content, dict) else None
     if isinstance(names, list):
         names = {str(index): name for index, name in enumerate(names)}

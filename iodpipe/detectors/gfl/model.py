@@ -71,6 +71,11 @@ class GFL(Detector):
     def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, LossTerm]:
         return dense_loss(*self.outputs(pixels, sizes), targets, self.assigner)
 
+    def can_learn(self, boxes: Tensor) -> Tensor:
+        """Only a point inside a box can learn it."""
+        first_points = ((boxes[:, :2] / STRIDES[0]).floor() + 1) * STRIDES[0]
+        return (first_points < boxes[:, 2:]).all(-1)
+
     def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
         """Level by level, and with no shape as a Python number, so that it can be traced."""
         found = []

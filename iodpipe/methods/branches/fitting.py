@@ -10,7 +10,7 @@ from iodpipe.methods.pseudo_labels.risk import SURE
 FOLDS = 5
 GATE_QUANTILE, GATE_MARGIN, RATIO_QUANTILE = 0.99, 1.1, 0.995
 ARBITER_SHRINKAGE, ARBITER_DEVIATIONS, ARBITER_TEMPERATURE = 0.5, 4.0, 3.0
-OPEN = 1e9  # The limit where there are too few images to tell.
+OPEN = 1e18  # The limit where there are too few images to tell.
 
 
 def fit_gate(junction: Junction, boxes: Described, statistics: Statistics, stored: Tensor) -> None:
@@ -24,8 +24,9 @@ def fit_gate(junction: Junction, boxes: Described, statistics: Statistics, store
     junction.surest = (
         boxes.best_scores[:, :old].amax(0).clamp(min=SURE).index_fill(0, stored[stored < old], 1)
     )
-    junction.centres, junction.whitening = gaussians(boxes, len(junction.centres))
     junction.limits[boxes.classes], junction.ratio_limit[:] = OPEN, OPEN
+    boxes = boxes.of_common_classes()
+    junction.centres, junction.whitening = gaussians(boxes, len(junction.centres))
 
     distances = _unseen_distances(boxes, len(junction.centres))
     measured = distances[:, 0].isfinite()
@@ -59,7 +60,7 @@ def fit_arbiter(junction: Junction, statistics: Statistics) -> None:
     The other class's lead on a true box has a mean of −d²/2, with d the distance between the two classes.
     The bar lies `ARBITER_DEVIATIONS` above that, so that a true box hardly ever passes it.
     """
-    spread = statistics.scatter / len(statistics.known)
+    spread = statistics.scatter / max(1, len(statistics.known))
     scale = whitening(spread, ARBITER_SHRINKAGE)
     whitened = statistics.means @ scale
     weight = whitened @ scale.T

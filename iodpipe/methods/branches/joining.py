@@ -38,8 +38,15 @@ def join(previous: Path, added: Path, labels: pl.DataFrame | None, out: Path) ->
     card = old_card.model_copy(
         update={"groups": [*old_card.groups, new], "provenance": own.provenance | {"join": provenance()}}
     )
-    if own.branches or own.recipe.size_limits != card.recipe.size_limits:
-        raise UserError(f"{added} must be a plain model with the image size of {previous}.")
+    if own.branches:
+        raise UserError(f"{added} must be a model without branches.")
+    # All parts of a model see one image, at the size that the newest has trained on.
+    recipe = card.recipe.model_copy(update=own.recipe.model_dump(include={"image_size", "short_side"}))
+    card, old.recipe, branched.base_of(old).recipe = (
+        card.model_copy(update={"recipe": recipe}),
+        recipe,
+        recipe,
+    )
     joiner = _Joiner(card, old, own, weights)
     if labels is not None:
         if lacking := sorted(set(own.classes) - set(labels.filter(source="annotation")["class_name"])):

@@ -18,7 +18,7 @@ from iodpipe.detectors.junction import appearance, semantics
 from iodpipe.inference.batches import each_batch
 from iodpipe.runtime import hardware
 
-BOXES_PER_CLASS = 200
+BOXES_PER_CLASS, FEWEST_IMAGES = 200, 3
 EXPOSURES = (0.65, 1.3)  # The gate also learns each box this much darker and brighter.
 GATE_SHRINKAGE = 0.1
 
@@ -34,6 +34,13 @@ class Described(NamedTuple):
 
     def only(self, mask: Tensor) -> "Described":
         return Described(*(column[mask] for column in self))
+
+    def of_common_classes(self) -> "Described":
+        """A mean over fewer images would give away what one of them shows."""
+        shown = (
+            torch.stack([self.classes, self.images]).unique(dim=1)[0] if len(self.classes) else self.classes
+        )
+        return self.only(shown.bincount()[self.classes] >= FEWEST_IMAGES)
 
 
 class Statistics(NamedTuple):
@@ -68,7 +75,7 @@ class Statistics(NamedTuple):
 
     def completed(self, boxes: Described, count: int) -> "Statistics":
         """For `count` classes. Those that aren't known yet are measured on their `boxes`."""
-        lacking = boxes.only(~torch.isin(boxes.classes, self.known))
+        lacking = boxes.only(~torch.isin(boxes.classes, self.known)).of_common_classes()
         whole = Statistics.of(lacking, count)
         for index in self.known:
             for column, own in zip(whole[:-1], self[:-1], strict=True):

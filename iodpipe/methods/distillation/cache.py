@@ -6,11 +6,13 @@ import numpy as np
 import polars as pl
 import torch
 
+from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import Views
-from iodpipe.data import tables
+from iodpipe.data import canvas, tables
 from iodpipe.inference.batches import each_batch
 from iodpipe.messages.errors import UserError
 from iodpipe.methods.distillation.teachers import BEST_REGIONS, Regions, Teachers
+from iodpipe.training.batches import Batches
 
 REGIONS, IMAGES = "regions.npy", "images.parquet"
 TRAINING_VIEWS = Views(scales=(1.0,), mirror=True)
@@ -33,29 +35,39 @@ def write(folder: Path, teachers: Teachers, paths: list[str]) -> None:
         file.seek(stored.offset)
         for _ in paths:
             file.write(bytes(stored[0].nbytes))
-    for members, _, views in each_batch(paths, teachers.old.recipe, TRAINING_VIEWS, device):
+    sizes = np.zeros((len(paths), 2), np.int32)
+    recipe = teachers.intermediate.recipe  # It has the student's image size.
+    for members, seen, views in each_batch(paths, recipe, TRAINING_VIEWS, device):
+        sizes[members] = [own[0].size for own in seen]
         for hflip, view in enumerate(views):
             for name, column in teachers.regions(*view)._asdict().items():
                 stored[name][members, hflip] = column.cpu().numpy()
     stored.flush()
-    tables.write(folder / IMAGES, pl.DataFrame({"image": paths}, tables.IMAGES))
+    images = pl.DataFrame(
+        {"image": pl.Series(paths, dtype=pl.String), "width": sizes[:, 0], "height": sizes[:, 1]}
+    )
+    tables.write(folder / IMAGES, images)
 
 
 class CachedRegions:
     """Reads only the batch's records. It holds no open file, so threads can share it."""
 
-    def __init__(self, shards: list[Path], paths: list[str]) -> None:
-        places = {
-            path: (shard, row)
-            for shard, folder in enumerate(shards)
-            for row, path in enumerate(tables.read(folder / IMAGES, tables.IMAGES).rows["image"])
-        }
+    def __init__(self, shards: list[Path], batches: Batches, old: Recipe) -> None:
+        """Format 1 recorded no sizes, and its boxes are at the image size of the `old` model."""
+        paths, places, sizes = batches.paths, {}, {}
+        for shard, folder in enumerate(shards):
+            for row, image in enumerate(tables.read(folder / IMAGES, tables.IMAGES).rows.iter_rows()):
+                places[image[0]], sizes[image[0]] = (shard, row), image[1:]
         for path in paths:
             if path not in places:
                 raise UserError(
                     f"{shards[0]} has no teacher targets for {path}. Make them for the step's images."
                 )
         self.shards, self.places = shards, np.array([places[path] for path in paths])
+        cached = [
+            sizes[path] or canvas.fitted(size, old) for path, size in zip(paths, batches.sizes, strict=True)
+        ]
+        self.scales = np.tile(np.divide(batches.fitted, cached), 2).astype(np.float32)
 
     def __call__(self, members: np.ndarray, hflips: np.ndarray) -> Regions:
         records = np.stack(
@@ -64,4 +76,5 @@ class CachedRegions:
                 for (shard, row), hflip in zip(self.places[members], hflips, strict=True)
             ]
         )
+        records["boxes"] *= self.scales[members, None]
         return Regions(*(torch.from_numpy(records[name].copy()) for name in Regions._fields))

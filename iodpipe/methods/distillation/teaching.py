@@ -26,7 +26,7 @@ class Teaching:
         if (known := Card.read(self.intermediate).classes) != card.groups[-1]:
             raise UserError(f"{self.intermediate} knows {known}, not this step's classes, {card.groups[-1]}.")
         teachers = Teachers.load(previous, self.intermediate, next(student.parameters()).device)
-        batches.regions = CachedRegions(self.targets, batches.paths) if self.targets else None
+        batches.regions = CachedRegions(self.targets, batches, teachers.old.recipe) if self.targets else None
         return DistilledStudent(student, teachers, self.alpha)
 
     def identity(self) -> tuple[str, float]:

@@ -37,7 +37,9 @@ class PseudoLabels(Part):
             # Steps of one data set share images, which the teacher has labelled for an earlier step.
             first = index if step.config.batches else learned + 1
             seen = [*(curriculum.steps[at] for at in range(first, index + 1)), *more]
-            sets = list({part.images.table.key: part.images for part in seen}.values())
+            sets = list(
+                {(one.images.table.key, one.images.table.origins): one.images for one in seen}.values()
+            )
             step.candidates += [label(step, learned, model, one, sets[:at]) for at, one in enumerate(sets)]
         own = step.data
         step.data = curriculum.merged(step.title, [*more, own]) if more else own
@@ -102,6 +104,6 @@ def label(
     step_column: int | None = None,
 ) -> "Input":
     """The boxes of step `learned`'s model, on those of the images that aren't `done`."""
-    skip, views = [seen.table for seen in done], step.method.views.dump()
+    skip, views = [seen.table.naming(None) for seen in done], step.method.views.dump()
     note += f"by model {learned}"
     return step.add_shards("label", images, note, model=model, skip=skip, views=views, step=step_column)

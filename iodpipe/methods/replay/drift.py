@@ -6,7 +6,7 @@ import polars as pl
 from torch import Tensor
 
 from iodpipe.data.tables import at_most
-from iodpipe.detectors.card import PROTOTYPES
+from iodpipe.detectors.card import PROTOTYPES, features_file
 from iodpipe.detectors.faster_rcnn.model import load_two_stage
 from iodpipe.methods.parts.replay import Replay
 from iodpipe.methods.replay import features
@@ -36,7 +36,7 @@ def compensate(
 ) -> tuple[Prototypes, list[str]]:
     """The regions are the step's labels: its pseudo-labels lie nearest to the old classes."""
     (_, old_detector), (card, detector) = load_two_stage(previous), load_two_stage(model)
-    old = Prototypes.read(previous / PROTOTYPES, card.classes, settings.layer)
+    old = Prototypes.read(features_file(previous, PROTOTYPES), card.classes, settings.layer)
     regions = labels.filter(at_most(MOST_REGIONS))
     before, after = (features.of_boxes(one, regions, settings.layer) for one in (old_detector, detector))
     return compensated(old, before, after, settings.sigma), card.classes

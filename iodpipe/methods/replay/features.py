@@ -41,7 +41,10 @@ def at_layer(detector: FasterRCNN, pyramid: Pyramid, boxes: Tensor, layer: Layer
 
 @torch.inference_mode()
 def of_boxes(detector: FasterRCNN, labels: pl.DataFrame, layer: Layer) -> Tensor:
-    """[rows, D], in an order that depends only on the labels and the image size."""
-    return torch.cat(
-        [at_layer(detector, pyramid, boxes, layer) for _, boxes, pyramid, _ in each_image(detector, labels)]
-    )
+    """[rows, D], in the order of the rows, which the batches of another image size wouldn't keep."""
+    rows: list[int] = []
+    found = []
+    for own, boxes, pyramid, _ in each_image(detector, labels.with_row_index("position")):
+        rows.extend(own["position"].to_list())
+        found.append(at_layer(detector, pyramid, boxes, layer))
+    return torch.cat(found)[torch.tensor(rows).argsort()]

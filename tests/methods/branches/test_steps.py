@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file
 
 from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data.scenes import CLASSES
@@ -76,6 +77,28 @@ def test_more_labels_of_a_weak_class_raise_it_and_a_few_change_nothing(project):
         run_plan(CONFIG | {"steps": [OLD, more], "methods": "best"})
         gain = metric("AP", "all") - metric("AP", "all", 0)
         assert gain > 3 if name == "many" else gain == 0
+
+
+def test_a_class_of_one_image_leaves_no_features_and_another_image_size_works(project):
+    make_batch(Path("rare"), ["star"], 5, 12)
+    edit_json(
+        Path("rare/annotations.json"), lambda content: content.update(annotations=content["annotations"][:1])
+    )
+    rare = {"train": "rare/annotations.json", "val": "rare/annotations.json"}
+    run_plan(
+        {
+            "name": "b",
+            "start": str(step(1) / "model"),
+            "steps": [rare],
+            "train": {"epochs": 1, "image_size": 128},
+        }
+    )
+    model = Path("results/b/best/seed0/step1/model")
+    assert Card.read(model).recipe.image_size == 128
+    stored, junction = (load_file(model / f"{name}.safetensors") for name in ("class_statistics", "branches"))
+    for rows in (stored["centres"], stored["means"], junction["1.junction.weight"]):
+        assert rows.any(1).tolist() == [True] * 4 + [False]
+    assert not junction["1.junction.centres"].any()
 
 
 def test_images_with_no_object_are_negatives(project, capsys):

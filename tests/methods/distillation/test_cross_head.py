@@ -1,6 +1,7 @@
 from math import log
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from hypothesis import given
@@ -121,7 +122,7 @@ def test_cached_and_live_teachers_give_the_same_loss_on_plain_and_mirrored_image
 
     recipe = own.recipe.overridden({"epochs": 2})
     batches = Batches(split_step(data, ["star"], 1, "all")[1], ["a", "b", "star"], recipe, seed=0)
-    batches.regions = cache.CachedRegions([tmp_path], batches.paths)
+    batches.regions = cache.CachedRegions([tmp_path], batches, old.recipe)
     assert set(np.concatenate([batches.arrange(epoch)[1] for epoch in (0, 1)])) == {False, True}
     learner = DistilledStudent(own, Teachers(old, intermediate), 1)
     for iteration in range(len(batches)):
@@ -129,5 +130,22 @@ def test_cached_and_live_teachers_give_the_same_loss_on_plain_and_mirrored_image
         cached, live = (learner.loss(*one)["loss_distill"].item() for one in (batch, batch[:3]))
         assert cached == pytest.approx(live, rel=2e-3)
         assert live > 0.01
+    batches.paths[0] = "other.jpg"
     with pytest.raises(UserError, match="no teacher targets for other"):
-        cache.CachedRegions([tmp_path], ["other.jpg"])
+        cache.CachedRegions([tmp_path], batches, old.recipe)
+
+
+@pytest.mark.parametrize("format_1", [False, True])
+def test_cached_regions_are_in_the_students_pixels(tmp_path, format_1):
+    own, old, intermediate = models()
+    labels = split_step(read(make_scenes(tmp_path / "scenes", 4)), ["star"], 1, "all")[1]
+    cache.write(tmp_path, Teachers(old, intermediate), images.listed(tmp_path / "scenes"))
+    if format_1:
+        pl.read_parquet(tmp_path / cache.IMAGES).select("image").write_parquet(tmp_path / cache.IMAGES)
+    same, double = (
+        cache.CachedRegions(
+            [tmp_path], Batches(labels, ["star"], own.recipe.overridden(size), 0), old.recipe
+        )(np.array([0]), np.array([True])).boxes
+        for size in ({}, {"image_size": 2 * own.recipe.image_size})
+    )
+    assert same.max() > 10 and torch.allclose(double, 2 * same)

@@ -3,6 +3,7 @@ from math import exp, log
 import polars as pl
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -80,6 +81,15 @@ def test_a_global_prototype_is_the_mean_feature_of_its_real_boxes(lineage):
         assert_close(stored.vectors[stored.classes == index][0], features.mean(0), atol=1e-4, rtol=1e-4)
     with pytest.raises(UserError, match="other classes"):
         Prototypes.read(model / PROTOTYPES, ["ball", "arch"], "fc")
+
+
+def test_features_follow_the_rows_whatever_batches_an_image_size_makes(lineage):
+    model, labels = lineage
+    for turn, image in enumerate(labels["image"].unique().sort()):
+        Image.open(image).resize((96 + 64 * (turn % 2), 96)).save(image)
+    detector = folder.load(model)[1]
+    one_by_one = torch.cat([of_boxes(detector, row, "fc") for row in labels.iter_slices(1)])
+    assert_close(of_boxes(detector, labels, "fc"), one_by_one, atol=0.05, rtol=0.02)
 
 
 def test_a_shift_between_two_models_is_recovered_and_retraining_changes_the_classifier_alone(

@@ -1,0 +1,77 @@
+"""From an open image to upright 8-bit RGB. Pillow decides size, orientation and pixels everywhere."""
+
+import numpy as np
+from PIL import ExifTags, Image
+
+_T = Image.Transpose
+_TURNS = {
+    2: _T.FLIP_LEFT_RIGHT,
+    3: _T.ROTATE_180,
+    4: _T.FLIP_TOP_BOTTOM,
+    5: _T.TRANSPOSE,
+    6: _T.ROTATE_270,
+    7: _T.TRANSVERSE,
+    8: _T.ROTATE_90,
+}
+_QUARTER_TURNS = {5, 6, 7, 8}
+_WIDE_SPAN = 2**14  # 12- and 14-bit sensors never span as many of 16 bits' levels.
+_OUTLIERS = 0.1  # Percent of the pixels at either end, such as dead ones, that set no range.
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF's, from the header, as browsers and so labelling tools take it. Pillow turns a TIFF itself.
+
+    `getexif` would believe a copy in the XMP, which editors leave stale, and would decode a whole PNG.
+    """
+    if not (block := image.info.get("exif")):
+        return 1
+    exif = Image.Exif()
+    try:
+        exif.load(block)
+    except (SyntaxError, ValueError):
+        return 1
+    return exif.get(ExifTags.Base.Orientation, 1)
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    return image.size[::-1] if orientation(image) in _QUARTER_TURNS else image.size
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    turn = _TURNS.get(orientation(image))
+    image.info.pop("xmp", None)
+    if (levels := deep_levels(image)) is not None:
+        image = Image.fromarray(in_8_bits(levels))
+    image.load()
+    if image.mode != "RGB":
+        image = (image.convert("RGBA") if image.has_transparency_data else image).convert("RGB")
+    return image if turn is None else image.transpose(turn)
+
+
+def deep_levels(image: Image.Image) -> np.ndarray | None:
+    """The values of an image that has more than 8 bits for each, and isn't loaded yet."""
+    if image.mode[0] in "IF":
+        return np.asarray(image)
+    return None
+
+
+def fills_16_bits(levels: np.ndarray) -> bool:
+    """Like a photo or a scan, whose levels mean the same in every image."""
+    low, high = _range(levels)
+    return levels.dtype.kind == "u" and (high - low >= _WIDE_SPAN or high == low)
+
+
+def in_8_bits(levels: np.ndarray) -> np.ndarray:
+    """A sensor's counts or degrees are stretched over their own range. A NaN is black."""
+    if fills_16_bits(levels):
+        return (levels >> 8).astype(np.uint8)
+    low, high = _range(levels)
+    stretched = (levels.astype(np.float32) - low) * (255 / ((high - low) or 1))
+    return np.nan_to_num(stretched).clip(0, 255).round().astype(np.uint8)
+
+
+def _range(levels: np.ndarray) -> tuple[float, float]:
+    if not (finite := levels[np.isfinite(levels)]).size:
+        return 0, 0
+    low, high = np.percentile(finite, [_OUTLIERS, 100 - _OUTLIERS]).tolist()
+    return (low, high) if high > low else (finite.min().item(), finite.max().item())
