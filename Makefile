@@ -2,8 +2,8 @@ VERSION := $(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 STOCK ?= .stock
-# A file's tests share their fixtures, so they stay in one process.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# A file's tests share their fixtures, so they stay in one process. Threads that spin while they wait would starve the other tests.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install demo test test-slow test-slurm test-install test-stock test-cuda lint yardstick bench bench-gpu
 
@@ -25,7 +25,7 @@ $(INSTALLED): pyproject.toml .venv/pyvenv.cfg
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/snakemake --cores all --quiet rules progress host
+	$(BIN)/snakemake --cores all
 
 test: $(INSTALLED)
 	$(PYTEST) -m 'not slow and not slurm and not install'

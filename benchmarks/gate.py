@@ -15,13 +15,12 @@ from pathlib import Path
 import polars as pl
 from PIL import Image, ImageEnhance
 
-from iodpipe.config.views import USUAL_OUTPUT
+from iodpipe.config.views import CONFIDENT, USUAL_OUTPUT
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
 from iodpipe.data.tables import CORNERS
 from iodpipe.detectors.branched import Branched, Model, load
 from iodpipe.detectors.card import Card
-from iodpipe.evaluation.diagnostics import CONFIDENT
 from iodpipe.inference.detect import detect_with
 from iodpipe.messages.printing import print_table
 from iodpipe.report.outcome import Outcome

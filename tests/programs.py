@@ -32,10 +32,11 @@ def snakemake_command(folder, config, *args, cores=2):
     return [sys.executable, "-m", "snakemake", *own, *([f"--cores={cores}"] if cores else []), *args]
 
 
-def snakemake(folder, config, *args, fails=False, cores=2, **options):
+def snakemake(folder, config, *args, fails=False, cores=2, quiet=False, **options):
     """Everything that it printed."""
+    args = [*["--printshellcmds"] * (not quiet), *args]
     done = run(snakemake_command(folder, config, *args, cores=cores), folder, fails, **options)
-    return done.stdout + done.stderr
+    return done.stderr + done.stdout
 
 
 def wait_for(condition, seconds=120):

@@ -64,7 +64,7 @@ def run_plan(config, processes=1):
 def stored(result):
     """Where the store has a result such as results/my/best/seed0/step1/model."""
     folder = Path(*Path(result).parts[:2])
-    return Manifest.read(folder / PUBLISHED).results[Path(result).relative_to(folder)]
+    return Manifest.read(folder / PUBLISHED).results[Path(result).relative_to(folder)][0]
 
 
 def run_without_snakemake(detector, method, processes=1, **train):

@@ -15,6 +15,7 @@ from iodpipe.messages.errors import plain_errors
 from iodpipe.plan.rules import Frozen
 
 if workflow.is_main_process:
+    from iodpipe.plan.console import Console
     from iodpipe.plan.workflow import Workflow
 
     with plain_errors():
@@ -23,15 +24,17 @@ if workflow.is_main_process:
             if file.suffix != ".json":
                 read_config(file)  # For the faults that Snakemake's own reading lets pass.
         plan = Workflow(config, files[-1] if files else Path("config"), workflow)
+    console = Console.of(workflow, plan.markers)
     for notice in [*plan.project.notices, *plan.project.errors]:
         logger.warning(notice)
 else:
     plan = Frozen(workflow)
 
 # SLURM and Ctrl-C signal every process. The shell and tee must stay until a training has saved.
+TEE = 'trap "" TERM INT; [ -z "${{IODPIPE_QUIET:-}}" ] || exec > /dev/null; exec tee {log:q}'
 RUN = (
     "trap : TERM INT; mkdir -p {params.folder:q}; {params.program} {params.arguments} 2>&1"
-    " | (trap '' TERM INT; exec tee {log:q} {params.folder:q}/log.txt) && touch {output:q}"
+    " | (" + TEE + " {params.folder:q}/log.txt) && touch {output:q}"
 )
 MESSAGE = "{rule}: {params.title}"
 
@@ -39,11 +42,18 @@ MESSAGE = "{rule}: {params.title}"
 onstart:
     if workflow.is_main_process:
         plan.freeze_config()
+        if console:
+            console.start(local=workflow.local_exec)
 
 
 onsuccess:
     if workflow.is_main_process and plan.is_published():
         shell("{plan.program} show {plan.folder:q}")
+
+
+onerror:
+    if workflow.is_main_process and plan.is_published() and Path(plan.folder, "report.html").exists():
+        shell("{plan.program} show {plan.folder:q}")  # A limit has failed.
 
 
 include: "rules/data.smk"

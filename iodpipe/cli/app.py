@@ -56,7 +56,8 @@ def options(
 _stages = {name: command(stage) for name, stage in STAGES.items() if stage.run}
 _commands: list[Callable[..., None]] = [
     *(project.init, project.doctor, check.check, project.plan, project.status, results.show),
-    *(inspect.inspect, _stages.pop("predict"), _stages.pop("evaluate"), export.export, project.clean),
+    *(inspect.inspect, _stages.pop("predict"), _stages.pop("evaluate"), results.compare),
+    *(export.export, export.edit_classes, project.clean),
     *_stages.values(),
     *(results.publish, results.report, results.guard),
 ]

@@ -1,11 +1,11 @@
-"""The command that takes a result away."""
+"""The commands that take a result away."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from iodpipe.messages.errors import UserError
+from iodpipe.messages.errors import UserError, abridged
 from iodpipe.messages.progress import log
 from iodpipe.storage.files import atomic, new_folder
 
@@ -44,3 +44,15 @@ def export(
     return log.info(
         f"Save the reviewed file in {image_root or out.parent}/, and use it as a step with `complete: true`."
     )
+
+
+def edit_classes(
+    model: Annotated[Path, Argument(help="A model folder.")],
+    out: Annotated[Path, Option(help="The new model's folder.")],
+    rename: Annotated[list[str] | None, Option(help="OLD=NEW. Classes with one new name are merged.")] = None,
+    drop: Annotated[list[str] | None, Option(help="A class that the model should no longer find.")] = None,
+) -> None:
+    """Rename, merge or drop a model's classes. The options may be repeated."""
+    from iodpipe.methods.edit_classes import edit_classes
+
+    log.info(f"{out} has the classes {abridged(edit_classes(model, rename or [], drop or [], out), 24)}.")

@@ -32,7 +32,9 @@ def inspect(
     image: Annotated[str | None, Option(help="Only the images whose path contains this.")] = None,
     rows: Annotated[bool, Option("--rows", help="List the rows themselves.")] = False,
     diff: Annotated[Path | None, Option(help="Compare with this second dump.")] = None,
-    truth: Annotated[Path | None, Option(help=f"Score against hidden annotations. {SOURCE_HELP}")] = None,
+    truth: Annotated[
+        list[Path] | None, Option(help=f"Score against these annotations; may be repeated. {SOURCE_HELP}")
+    ] = None,
     sheet: Annotated[Path | None, Option(help="Draw a contact sheet into this .png or .jpg file.")] = None,
     draw: Annotated[Path | None, Option(help="Draw images at full size into this new folder.")] = None,
     limit: Annotated[
@@ -118,5 +120,7 @@ def _draw(dump: "Dump", wanted: "Filter", count: int, sheet: Path | None, folder
             drawing.save_sheet(page, draft)
     if folder:
         with new_folder(folder) as draft:
-            drawing.save_all((tile.picture() for tile in tiles), [tile.path for tile in tiles], draft)
+            names = drawing.file_names([tile.path for tile in tiles])
+            for tile in tiles:
+                drawing.save(tile.picture(), draft / names[tile.path])
     log.info(f"{len(tiles)} images are in {sheet or folder}")

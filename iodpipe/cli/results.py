@@ -40,6 +40,20 @@ def show(
     summary.show(folder, metric, split)
 
 
+def compare(
+    a: Annotated[Path, Argument(help="A step's folder, or a run's: results/x/best/seed0.")],
+    b: Annotated[Path, Argument(help="Another.")],
+    metric: Annotated[Literal["AP", "AP50", "AP75"] | None, Option(help="[default: B's config's]")] = None,
+    draw: Annotated[
+        Path | None, Option(help="Draw the images that differ most into this new folder.")
+    ] = None,
+) -> None:
+    """Print how two models differ: their settings, each class's score, and the images behind that."""
+    from iodpipe.report import comparison
+
+    comparison.compare(a, b, metric, draw)
+
+
 def guard(
     folder: Folder, max_loss: Annotated[float, Option(min=0, help="In points of the config's metric.")]
 ) -> None:

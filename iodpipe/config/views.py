@@ -20,3 +20,6 @@ class Views(Settings):
 
 
 USUAL_OUTPUT = Views(scales=(1.0,), mirror=False, per_view=None, nms_iou=None, max_boxes=100)
+
+CONFIDENT = 0.3
+"""The score from which a detection is worth showing or counting, where no threshold has been tuned."""

@@ -15,6 +15,7 @@ from iodpipe.data import pixels, tables
 from iodpipe.messages.errors import UserError
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".ts"}
 MAX_PIXELS = 80_000_000
 _AT_ONCE = 32  # For each task of a thread, which has its own cost in time and memory.
 
@@ -23,23 +24,29 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
 
 
-def in_folder(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if is_image(path))
+def is_video(path: str | Path) -> bool:
+    return os.path.splitext(path)[1].lower() in VIDEO_SUFFIXES and not os.path.basename(path).startswith(".")
 
 
-def listed(source: Path) -> list[str]:
+def in_folder(folder: Path, *, videos: bool = False) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if is_image(path) or (videos and is_video(path)))
+
+
+def listed(source: Path, *, videos: bool = False) -> list[str]:
     """The images of a folder or of a table with an `image` column, or one image."""
     if source.is_dir():
-        if found := in_folder(source):
+        if found := in_folder(source, videos=videos):
             return [str(path) for path in found]
         raise UserError(f"{source} holds no image ({', '.join(sorted(SUFFIXES))}).")
-    if is_image(source):
+    if is_image(source) or (videos and is_video(source)):
         return [str(source)]
     return tables.read(source, tables.IMAGES).rows["image"].unique(maintain_order=True).to_list()
 
 
 def each[T](function: Callable[[str], T], paths: Sequence[str], *, threads: bool = True) -> list[T]:
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if threads else 1) as pool:
+    if not threads or len(paths) <= _AT_ONCE:
+        return list(map(function, paths))
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         groups = pool.map(lambda group: [*map(function, group)], batched(paths, _AT_ONCE))
         return [result for group in groups for result in group]
 

@@ -8,18 +8,22 @@ OTHER = "_other"
 SAME_OBJECT_IOU = 0.5
 
 
-def iou_of_pair() -> pl.Expr:
-    """For a join of two box tables, whose second's corners have the suffix `OTHER`."""
+def area(suffix: str = "") -> pl.Expr:
+    x1, y1, x2, y2 = (pl.col(corner + suffix) for corner in CORNERS)
+    return (x2 - x1) * (y2 - y1)
 
-    def area(suffix: str) -> pl.Expr:
-        x1, y1, x2, y2 = (pl.col(corner + suffix) for corner in ("x1", "y1", "x2", "y2"))
-        return (x2 - x1) * (y2 - y1)
+
+def intersection() -> pl.Expr:
+    """For a join of two box tables, whose second's corners have the suffix `OTHER`."""
 
     def overlap(start: str, stop: str) -> pl.Expr:
         return (pl.min_horizontal(stop, stop + OTHER) - pl.max_horizontal(start, start + OTHER)).clip(0)
 
-    shared = overlap("x1", "x2") * overlap("y1", "y2")
-    return shared / (area("") + area(OTHER) - shared)
+    return overlap("x1", "x2") * overlap("y1", "y2")
+
+
+def iou_of_pair() -> pl.Expr:
+    return intersection() / (area() + area(OTHER) - intersection())
 
 
 def best_overlap(rows: pl.DataFrame, others: pl.DataFrame, *same: str) -> pl.Series:

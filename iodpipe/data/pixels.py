@@ -39,7 +39,8 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     turn = _TURNS.get(orientation(image))
-    image.info.pop("xmp", None)
+    if image.format == "TIFF":
+        image.info.pop("xmp", None)
     if (levels := deep_levels(image)) is not None:
         image = Image.fromarray(in_8_bits(levels))
     image.load()

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ def at_most(count: int, *per: str) -> pl.Expr:
 
 def write(path: Path, rows: pl.DataFrame | pl.LazyFrame, classes: list[str] | None = None) -> None:
     content = io.BytesIO()  # Polars would garble a full disk's error.
-    rows.lazy().sink_parquet(content, metadata={"iodpipe": json.dumps({**provenance(), "classes": classes})})
+    rows.lazy().sink_parquet(content, metadata=_metadata(classes))
     with atomic(path) as draft:
         draft.write_bytes(content.getbuffer())
 
@@ -82,6 +83,30 @@ def write_parts(path: Path, parts: Iterable[pl.DataFrame], classes: list[str]) -
             files[0].rename(draft)
         else:
             write(draft, pl.scan_parquet(files, glob=False), classes)
+
+
+def write_stream(path: Path, parts: Iterable[pl.DataFrame], classes: list[str]) -> int:
+    """Like `write_parts`, in memory that doesn't grow with the file. Gives the number of rows."""
+    import pyarrow.parquet as parquet
+
+    first, rows = next(parts := iter(parts)), 0
+    schema = first.to_arrow().schema
+    with atomic(path) as draft, parquet.ParquetWriter(draft, schema, compression="zstd") as file:
+        file.add_key_value_metadata(_metadata(classes))
+        for part in chain([first], parts):
+            file.write_table(part.to_arrow())
+            rows += part.height
+    return rows
+
+
+def _metadata(classes: list[str] | None) -> dict[str, str]:
+    return {"iodpipe": json.dumps({**provenance(), "classes": classes})}
+
+
+def passing(rows: pl.DataFrame, thresholds: dict[str, float], default: float) -> pl.DataFrame:
+    """The boxes that score at least their class's threshold."""
+    lowest = pl.col("class_name").replace_strict(thresholds, default=default, return_dtype=pl.Float64)
+    return rows.filter(pl.col("score") >= lowest)
 
 
 def scan(path: Path) -> tuple[pl.LazyFrame, dict[str, Any]]:

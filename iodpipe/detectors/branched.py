@@ -13,7 +13,7 @@ from iodpipe.detectors import folder
 from iodpipe.detectors.boxes import clip
 from iodpipe.detectors.card import BRANCHES, BranchCard, Card
 from iodpipe.detectors.detector import Detections, Detector, load_exactly
-from iodpipe.detectors.junction import Boxes, Junction, side_by_side
+from iodpipe.detectors.junction import Boxes, Junction, renumbered, side_by_side
 from iodpipe.detectors.own_stages import OwnStages
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.detectors.resnet import stage_channels
@@ -44,9 +44,10 @@ class Branch(nn.Module):
 class Branched(nn.Module):
     """It answers `detect` like a `Detector`, but each of its parts has had its own NMS."""
 
-    def __init__(self, base: Detector, branches: list[Branch]) -> None:
+    def __init__(self, base: Detector, branches: list[Branch], card: Card) -> None:
         super().__init__()
         self.base = base
+        self.renumbering = [card.renumbered_after(count) for count in range(len(branches) + 1)]
         self.branches: Any = nn.ModuleList(branches)
         self.recipe = base.recipe
         parts = [base, *(branch.detector for branch in branches)]
@@ -64,8 +65,9 @@ class Branched(nn.Module):
 
     def detect_on(self, stages: tuple[Tensor, ...], pixels: Tensor, sizes: Tensor) -> Detections:
         found = usual_output(self.base.detect_on(stages, pixels, sizes), sizes, self.base.nms_iou)
-        for branch in self.branches:
-            found = branch(stages, pixels, sizes, found)
+        found = renumbered(found, self.renumbering[0])
+        for branch, indices in zip(self.branches, self.renumbering[1:], strict=True):
+            found = renumbered(branch(stages, pixels, sizes, found), indices)
         return Detections(*found)
 
 
@@ -98,14 +100,15 @@ def usual_output(found: Detections, sizes: Tensor, iou: float) -> Boxes:
 
 def load(model: Path) -> tuple[Card, Model]:
     card, base = folder.load(model)
-    if not card.branches:
+    if card.is_plain:
         return card, base
-    whole = Branched(base, [Branch(one) for one in card.branches])
-    load_exactly(whole.branches, folder.read_weights(model / BRANCHES), str(model / BRANCHES))
+    whole = Branched(base, [Branch(one) for one in card.branches], card)
+    if card.branches:
+        load_exactly(whole.branches, folder.read_weights(model / BRANCHES), str(model / BRANCHES))
     return card, whole
 
 
 def save(out: Path, card: Card, model: Model) -> None:
     folder.save(out, card, base_of(model))
-    if isinstance(model, Branched):
+    if isinstance(model, Branched) and card.branches:
         folder.write_weights(out / BRANCHES, model.branches.state_dict())

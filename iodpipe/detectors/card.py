@@ -52,6 +52,8 @@ class Card(_Network):
     seed: int
     provenance: dict[str, Any]
     branches: list[BranchCard] = Field([], exclude_if=lambda given: not given)
+    renumbering: list[list[int]] = Field([], exclude_if=lambda given: not given)
+    """After the base model and after each branch: each class's new index, −1 if dropped, or nothing."""
 
     @staticmethod
     def read(folder: Path) -> "Card":
@@ -75,8 +77,26 @@ class Card(_Network):
         return classes_of(self.groups)
 
     @property
-    def base_classes(self) -> list[str]:
-        return self.classes[: self.branches[0].old_classes] if self.branches else self.classes
+    def is_plain(self) -> bool:
+        """Whether the base model is all of it."""
+        return not (self.branches or self.renumbering)
+
+    @property
+    def base_outputs(self) -> int:
+        """How many classes the base model was trained with."""
+        return len(self.renumbered_after(0)) or (
+            self.branches[0].old_classes if self.branches else len(self.classes)
+        )
+
+    def renumbered_after(self, branches: int) -> list[int]:
+        return self.renumbering[branches] if branches < len(self.renumbering) else []
+
+    def base_rows(self) -> list[int]:
+        """For each of the first classes, which the base model knows, its first output."""
+        indices = list(range(self.base_outputs))
+        for new in filter(None, self.renumbering):
+            indices = [index if index < 0 else new[index] for index in indices]
+        return [indices.index(index) for index in range(max(indices) + 1)]
 
     @property
     def step(self) -> int:

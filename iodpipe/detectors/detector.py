@@ -209,15 +209,26 @@ class Detector(Learner):
         backbone.frozen_stages = shared_stages
         backbone.train()  # mmdet freezes in this call.
 
-    def inherit(self, old: dict[str, Tensor], *, keep_classes: bool = True) -> None:
-        """Start from the weights of a model with fewer classes, or, if they aren't kept, with other ones."""
+    def inherit(
+        self, old: dict[str, Tensor], *, keep_classes: bool = True, rows: list[int] | None = None
+    ) -> None:
+        """Start from the weights of a model with fewer classes, or, if they aren't kept, with other ones.
+
+        `rows` are the outputs to keep, if not all.
+        """
         fresh = self.model.state_dict()
+        if rows is not None:
+            old = old | {key: self.rows_of(key, old[key], rows) for key in self.class_outputs if key in old}
         outputs = {
             key: self.grown(key, old[key], fresh[key]) if keep_classes else fresh[key]
             for key in self.class_outputs
             if key in old and old[key].shape[1:] == fresh[key].shape[1:]
         }
         load_exactly(self.model, old | outputs, "The previous model")
+
+    def rows_of(self, key: str, weight: Tensor, outputs: list[int]) -> Tensor:
+        """One of the `class_outputs`, for only these classes."""
+        return weight[outputs]
 
     def grown(self, key: str, old: Tensor, fresh: Tensor) -> Tensor:
         """One of the `class_outputs`, in which the new classes keep their fresh rows."""

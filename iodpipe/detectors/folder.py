@@ -13,7 +13,7 @@ from iodpipe.storage.formats import provenance
 
 
 def untrained(card: Card) -> Detector:
-    return Detector.build(card.detector, card.recipe, len(card.base_classes), card.assigner)
+    return Detector.build(card.detector, card.recipe, card.base_outputs, card.assigner)
 
 
 def save(folder: Path, card: Card, detector: Detector) -> None:

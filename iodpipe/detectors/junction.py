@@ -62,6 +62,19 @@ def side_by_side(old: Boxes, new: Boxes) -> Boxes:
     return boxes, scores, classes
 
 
+def renumbered(found: Boxes, indices: Sequence[int]) -> Boxes:
+    """A class gets its new index, and −1 drops it. Of merged classes' boxes on one object, the best stays."""
+    if not indices:
+        return found
+    boxes, scores, old = found
+    classes = torch.tensor(indices, device=old.device)[old]
+    merged = (classes[..., None] == classes[:, None]) & (old[..., None] != old[:, None])
+    outscored = (
+        merged & (scores[..., None] < scores[:, None]) & (pairwise_iou(boxes, boxes) > SAME_OBJECT_IOU)
+    )
+    return boxes, scores * (classes >= 0) * (1 - outscored.float().amax(2)), classes.clamp(min=0)
+
+
 def within(values: Tensor, limits: Tensor | float) -> Tensor:
     """1 up to the limit, and falling to 0 past it."""
     return (-GATE_SLOPE * (values / limits - 1).clamp(min=0)).exp()

@@ -1,4 +1,4 @@
-"""Scores of pseudo-labels, and of a model against its teacher. No training stage depends on them."""
+"""Scores of pseudo-labels. No training stage depends on them."""
 
 import polars as pl
 
@@ -6,9 +6,6 @@ from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.evaluation import voc
 from iodpipe.evaluation.score import numbered, score
-
-CONFIDENT = 0.3
-"""The score from which a detection is worth showing, or holding another model to."""
 
 
 def label_scores(candidates: tables.Table, truth: Dataset) -> pl.DataFrame:
@@ -29,15 +26,3 @@ def label_quality(candidates: pl.DataFrame, truth: Dataset) -> pl.DataFrame:
             pl.Series(f"{name}_{stage}", 100 * value) for name, value in values.items()
         )
     return table.fill_nan(None)
-
-
-def agreement(teacher: tables.Table, student: tables.Table) -> pl.DataFrame:
-    """The student's AP50 if the teacher's confident detections were the truth: 100 is no change."""
-    believed = teacher.rows.filter(pl.col("score") >= CONFIDENT).with_columns(
-        area=1, crowd=False, difficult=False
-    )
-    images = pl.concat(table.rows.select("image") for table in (teacher, student)).unique(maintain_order=True)
-    truth = Dataset(images, tables.shaped(believed, tables.ANNOTATIONS), teacher.classes)
-    values = voc.class_scores(*numbered(truth, student.rows), len(truth.classes))["VOC12_AP50"]
-    scores = pl.DataFrame({"class_name": truth.classes, "metric": "Agreement", "value": 100 * values})
-    return tables.shaped(scores, tables.SCORES).drop_nans()

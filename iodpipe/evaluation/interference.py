@@ -2,10 +2,10 @@
 
 import polars as pl
 
+from iodpipe.config.views import CONFIDENT
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
-from iodpipe.evaluation.diagnostics import CONFIDENT
 
 
 def interference(truth: Dataset, before: tables.Table, after: tables.Table) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.readers import coco as coco_reader
 from iodpipe.evaluation import coco, voc
-from iodpipe.evaluation.truth import combined, is_labelled, read_truth, with_its_images
+from iodpipe.evaluation.truth import Validation, combined, read_truth, with_its_images
 from iodpipe.messages.errors import UserError, abridged
 from iodpipe.messages.progress import log
 from iodpipe.runtime.bulk import without_collection
@@ -38,7 +38,7 @@ def score_files(sources: list[Path], detections: Path, *, complete: bool = False
     if strangers := [name for name in table.classes if name not in truth.classes]:
         log.warning(f"Not scored, since {source} has no such class: {abridged(strangers)}")
     found = with_its_images(table.rows, truth, detections)
-    return score(truth, found if complete else found.filter(pl.any_horizontal(map(is_labelled, truths))))
+    return score(truth, Validation(list(truths), truth, complete).scorable(found))
 
 
 def numbered(truth: Dataset, found: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

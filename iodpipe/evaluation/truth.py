@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -13,8 +14,34 @@ from iodpipe.data.readers.listing import Listing, portable
 from iodpipe.messages.errors import UserError, abridged
 
 
+@dataclass(frozen=True)
+class Validation:
+    """Several data sets as one. Each class is scored on those that are labelled for it."""
+
+    parts: list[Dataset]
+    truth: Dataset
+    complete: bool
+    """Whether each is labelled for every class."""
+
+    @staticmethod
+    def read(sources: list[Path], complete: bool = False) -> "Validation":
+        parts = [read_truth(source)[0] for source in sources]
+        return Validation(parts, combined(parts), complete)
+
+    def only(self, classes: list[str]) -> Dataset:
+        return replace(self.truth, boxes=self.truth.boxes.filter(pl.col("class_name").is_in(classes)))
+
+    def detections(self, file: Path) -> tables.Table:
+        table = tables.read(file, tables.BOXES)
+        return tables.Table(with_its_images(table.rows, self.truth, file), table.classes)
+
+    def scorable(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if self.complete else rows.filter(pl.any_horizontal(map(is_labelled, self.parts)))
+
+
 def read_truth(source: Path) -> tuple[Dataset, Listing]:
     """`source` is a data set in any format, or the folder that `ingest` made of one."""
+    source = source.parent if source.name == "boxes.parquet" else source
     if (source / "boxes.parquet").is_file():
         return Dataset.load(source), Listing()
     listing = read_listing(source)

@@ -37,13 +37,14 @@ def from_mmdet(config: Path, checkpoint: Path, classes: list[str] | None, out: P
         seed=0,
         provenance=provenance(),
         branches=mmdet.branches,
+        renumbering=mmdet.renumbering,
     )
     detector = folder.untrained(card)
     load_exactly(detector.model, mmdet.weights, str(checkpoint))
-    _require_same_behaviour(detector, len(card.base_classes), mmdet, config)
-    whole = Branched(detector, [Branch(entry) for entry in card.branches])
+    _require_same_behaviour(detector, card.base_outputs, mmdet, config)
+    whole = Branched(detector, [Branch(entry) for entry in card.branches], card)
     load_exactly(whole.branches, mmdet.branch_weights, str(checkpoint))
-    save(out, card, whole if card.branches else detector)
+    save(out, card, detector if card.is_plain else whole)
 
 
 def _require_same_behaviour(detector: Detector, num_classes: int, mmdet: MMDetModel, file: Path) -> None:

@@ -16,7 +16,7 @@ _BASE, _BRANCHES = "base.model.", "branches."
 
 
 def to_mmdet(card: Card, whole: Branched) -> tuple[dict[str, Any], Weights]:
-    base, branches = whole.base.mmdet_config(len(card.base_classes)), []
+    base, branches = whole.base.mmdet_config(card.base_outputs), []
     first, *_, last = stage_channels(card.recipe)
     for entry, branch in zip(card.branches, whole.branches, strict=True):
         junction = {"old_classes": entry.old_classes, "channels": (first, last)}
@@ -30,8 +30,9 @@ def to_mmdet(card: Card, whole: Branched) -> tuple[dict[str, Any], Weights]:
         )
     config = {
         **{key: base.pop(key) for key in ("data_preprocessor", "backbone")},
-        "base": {"model": base, "classes": list(range(len(card.base_classes)))},
+        "base": {"model": base, "classes": list(range(card.base_outputs))},
         "branches": branches,
+        "renumbering": whole.renumbering if card.renumbering else [],
         "test_cfg": {"score_thr": USUAL_OUTPUT.min_score, "nms_iou": whole.nms_iou},
     }
     values = {

@@ -29,27 +29,32 @@ class MMDetModel:
     branches: list[BranchCard]
     """Of an export of ours. `model` and `weights` are then its base model's."""
     branch_weights: dict[str, Tensor]
+    renumbering: list[list[int]]
+    thresholds: dict[str, float]
 
     @staticmethod
     def read(file: Path, checkpoint: Path, classes: list[str] | None) -> "MMDetModel":
         config = _read_config(file)
         whole, test_data = config.get("model", {}), _innermost(config.get("test_dataloader") or {})
-        parts = whole.branches if whole.get("type") == branched.TYPE else []
-        model = branched.base_config(whole) if parts else whole
+        ours = whole.get("type") == branched.TYPE
+        model, parts = (branched.base_config(whole), whole.branches) if ours else (whole, [])
+        renumbering = whole.get("renumbering", []) if ours else []
+        counts = [max(indices, default=-1) + 1 for indices in renumbering or [[]] * (len(parts) + 1)]
         pipeline = test_data.get("pipeline") or config.get("test_pipeline") or []
         detector, recipe, count = _network(file, model, pipeline)
         branches = []
-        for part in parts:
+        count = counts[0] or count
+        for part, edited in zip(parts, counts[1:], strict=True):
             name, own, _ = _network(file, part.model, pipeline)
             entry = {"old_classes": count, "classes": part.classes, "shared_stages": part.shared_stages}
             whole_recipe = DETECTORS[name].recipes["small"].overridden(own)
             branches.append(
                 BranchCard(detector=name, recipe=whole_recipe, gated=bool(part.junction), **entry)
             )
-            count = max(count, max(part.classes) + 1)
+            count = edited or max(count, max(part.classes) + 1)
 
         weights, saved = read_checkpoint(checkpoint)
-        weights, branch_weights = branched.split_weights(weights) if parts else (weights, {})
+        weights, branch_weights = branched.split_weights(weights) if ours else (weights, {})
         declared = (test_data.get("metainfo") or config.get("metainfo") or {}).get("classes")
         declared = [declared] if isinstance(declared, str) else declared
         classes = list(classes or saved or declared or [])
@@ -62,7 +67,9 @@ class MMDetModel:
         bases = [
             Path(line) for line in config.text.splitlines() if line.startswith("/") and Path(line).is_file()
         ]
-        return MMDetModel(detector, recipe, classes, model, weights, [file, *bases], branches, branch_weights)
+        tuned = dict(zip(classes, config.get("score_thresholds") or [], strict=False))
+        own_parts = branches, branch_weights, renumbering, {name: one for name, one in tuned.items() if one}
+        return MMDetModel(detector, recipe, classes, model, weights, [file, *bases], *own_parts)
 
 
 def _network(

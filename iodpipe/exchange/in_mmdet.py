@@ -10,7 +10,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torchvision.ops import batched_nms
 
-from iodpipe.detectors.junction import Boxes, Junction, side_by_side
+from iodpipe.detectors.junction import Boxes, Junction, renumbered, side_by_side
 from iodpipe.detectors.own_stages import OwnStages
 
 TYPE = "BranchedDetector"
@@ -60,8 +60,10 @@ class BranchedDetector(BaseModel):
         base: dict[str, Any],
         branches: list[dict[str, Any]],
         test_cfg: dict[str, Any],
+        renumbering: list[list[int]] | None = None,
     ) -> None:
         super().__init__(data_preprocessor)
+        self.renumbering = renumbering or [[]] * (len(branches) + 1)
         self.backbone, self.test_cfg = MODELS.build({**backbone, "out_indices": (0, 1, 2, 3)}), test_cfg
         self.base = _Part({**base["model"], "backbone": backbone}, base["classes"], shared_stages=4)
         self.branches: Any = nn.ModuleList(_Part(**branch) for branch in branches)
@@ -70,10 +72,11 @@ class BranchedDetector(BaseModel):
         if mode != "predict":
             raise NotImplementedError(f"{TYPE} is for inference.")
         stages, least = self.backbone(inputs), self.test_cfg["score_thr"]
-        found = self.base(stages, inputs, data_samples, least)
-        for branch in self.branches:
+        found = renumbered(self.base(stages, inputs, data_samples, least), self.renumbering[0])
+        for branch, indices in zip(self.branches, self.renumbering[1:], strict=True):
             new = branch(stages, inputs, data_samples, least)
             found = branch.junction(stages, found, new) if branch.junction else side_by_side(found, new)
+            found = renumbered(found, indices)
         for sample, boxes, scores, classes in zip(data_samples, *found, strict=True):
             kept = batched_nms(boxes, scores, classes, self.test_cfg["nms_iou"])
             kept = kept[scores[kept] > least]

@@ -7,7 +7,7 @@ from pprint import pformat
 
 import torch
 
-from iodpipe.detectors import junction, mmdet_compat, own_stages
+from iodpipe.detectors import junction, mmdet_compat, own_stages, thresholds
 from iodpipe.detectors.branched import Branched, load
 from iodpipe.exchange import branched, in_mmdet
 
@@ -46,6 +46,7 @@ def write_mmdet(model: Path, out: Path) -> None:
         "custom_imports": {"imports": [MODULE]},
         "default_scope": "mmdet",
         "model": network,
+        "score_thresholds": list(map(thresholds.read(model).get, card.classes)),
         "test_dataloader": {
             "batch_size": 1,
             "sampler": {"type": "DefaultSampler", "shuffle": False},

@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from iodpipe.config.views import USUAL_OUTPUT
+from iodpipe.config.views import CONFIDENT, USUAL_OUTPUT
 from iodpipe.data.canvas import STRIDE
+from iodpipe.detectors import thresholds
 from iodpipe.detectors.branched import Branched, Model, after_nms, load
 from iodpipe.messages.errors import UserError
 
@@ -52,5 +53,7 @@ def write_onnx(model: Path, out: Path) -> None:
         )
     assert program
     facts = {"classes": card.classes, "long_side": recipe.image_size, "short_side": recipe.size_limits[1]}
+    tuned = thresholds.read(model)
+    facts["thresholds"] = [tuned.get(name, CONFIDENT) for name in card.classes]
     program.model.metadata_props.update({name: json.dumps(value) for name, value in facts.items()})
     program.save(out)

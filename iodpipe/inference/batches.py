@@ -1,7 +1,7 @@
 """Feeding images to a model, under any number of views."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import batched
 from typing import NamedTuple
 
@@ -19,6 +19,11 @@ from iodpipe.runtime import hardware
 
 _MOST_IMAGES = 32  # More would leave a GPU waiting for the thread that loads them.
 
+Picture = str | np.ndarray
+"""A file's path, or uint8 RGB pixels."""
+Faults = dict[str, str] | None
+"""If given, it takes the files that can't be read, which are then black and stop nothing."""
+
 
 class Batch(NamedTuple):
     members: list[int]
@@ -30,21 +35,19 @@ class Batch(NamedTuple):
 
 
 def each_batch(
-    paths: list[str],
-    recipe: Recipe,
-    settings: Views,
-    device: torch.device,
-    faults: dict[str, str] | None = None,
+    pictures: Sequence[Picture], recipe: Recipe, settings: Views, device: torch.device, faults: Faults = None
 ) -> Iterator[Batch]:
-    """With `faults`, an image that can't be read is noted there, and is black."""
-    sizes = images.sizes(paths) if faults is None else images.sizes_or_faults(paths)
+    paths = [one for one in pictures if isinstance(one, str)]
+    of_files = iter(images.sizes(paths) if faults is None else images.sizes_or_faults(paths))
+    sizes = (next(of_files) if isinstance(one, str) else (one.shape[1], one.shape[0]) for one in pictures)
     views = [views_of(size if isinstance(size, tuple) else (64, 64), recipe, settings) for size in sizes]
-    batches = _ViewBatches(paths, views, _pixels_per_batch(device), faults)
-    progress = Progress(len(paths), "images")
+    batches = _ViewBatches(pictures, views, _pixels_per_batch(device), faults)
+    progress = Progress(len(pictures), "images")
     for members, inputs in zip(batches.members, hardware.loader(batches, device), strict=True):
         inputs = [[part.to(device, non_blocking=True) for part in view] for view in inputs]
         yield Batch(members, [views[index] for index in members], inputs)
-        progress.advance(len(members))
+        if paths:
+            progress.advance(len(members))
 
 
 def _pixels_per_batch(device: torch.device) -> int:
@@ -62,7 +65,7 @@ class _ViewBatches:
     """
 
     def __init__(
-        self, paths: list[str], views: list[list[View]], pixels_per_batch: int, faults: dict[str, str] | None
+        self, paths: Sequence[Picture], views: list[list[View]], pixels_per_batch: int, faults: Faults
     ) -> None:
         self.paths, self.views, self.faults = paths, views, faults
         alike = defaultdict(list)
@@ -84,7 +87,9 @@ class _ViewBatches:
             by_image.append([view.apply(pixels) for view in self.views[index]])
         return [list(map(torch.from_numpy, canvas.stack(view))) for view in zip(*by_image, strict=True)]
 
-    def _decode(self, path: str) -> np.ndarray:
+    def _decode(self, path: Picture) -> np.ndarray:
+        if not isinstance(path, str):
+            return path
         try:
             return images.decode(path)
         except UserError as error:

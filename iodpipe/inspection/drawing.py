@@ -41,9 +41,9 @@ def detections(rows: pl.DataFrame, classes: list[str]) -> list[Mark]:
     return marks
 
 
-def drawn(path: str, marks: Iterable[Mark], long_side: int | None = None) -> Image.Image:
+def drawn(source: str | np.ndarray, marks: Iterable[Mark], long_side: int | None = None) -> Image.Image:
     """Later marks lie on top."""
-    picture = Image.fromarray(images.decode(path))
+    picture = Image.fromarray(images.decode(source) if isinstance(source, str) else source)
     scale = (long_side or max(picture.size)) / max(picture.size)
     picture = picture.resize([max(1, round(side * scale)) for side in picture.size], Image.Resampling.BICUBIC)
     marks = [mark._replace(box=tuple(scale * np.array(mark.box))) for mark in marks]
@@ -95,18 +95,24 @@ def _collide(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
     return all(one[axis] < other[axis + 2] and other[axis] < one[axis + 2] for axis in (0, 1))
 
 
-def save_all(pictures: Iterable[Image.Image], paths: Sequence[str], folder: Path) -> None:
-    """Under the images' own names and subfolders, with .jpg added to those that lack it."""
+def file_names(paths: Sequence[str]) -> dict[str, str]:
+    """For drawings: the files' own names and subfolders, with .jpg or .mp4 added to those that lack it."""
     root = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths]) if paths else ""
-    taken = {os.path.relpath(path, root) for path in paths}
-    for picture, path in zip(pictures, paths, strict=True):
-        name = os.path.relpath(path, root)
-        if not name.lower().endswith((".jpg", ".jpeg")):
+    names = {path: os.path.relpath(path, root) for path in paths}
+    taken = set(names.values())
+    for path, name in names.items():
+        suffixes = (".mp4",) if images.is_video(path) else (".jpg", ".jpeg")
+        if not name.lower().endswith(suffixes):
             while name in taken:
-                name += ".jpg"
+                name += suffixes[0]
             taken.add(name)
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        picture.save(folder / name, quality=90)
+            names[path] = name
+    return names
+
+
+def save(picture: Image.Image, file: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(file, quality=90)
 
 
 def save_sheet(page: Image.Image, file: Path) -> None:

@@ -8,6 +8,7 @@ from iodpipe.data import tables
 from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
 from iodpipe.inspection.dump import Dump, Filter
 from iodpipe.messages.errors import UserError
+from iodpipe.messages.progress import log
 
 
 def per_class(dump: Dump, wanted: Filter) -> pl.DataFrame:
@@ -73,25 +74,31 @@ def difference(first: Dump, second: Dump, wanted: Filter) -> pl.DataFrame:
     return _in_learning_order(found, first, wanted).fill_null(0)
 
 
-def against_truth(dump: Dump, source: Path, wanted: Filter) -> pl.DataFrame:
-    """On the dump's images, for the classes that it has candidates of."""
+def against_truth(dump: Dump, sources: list[Path], wanted: Filter) -> pl.DataFrame:
+    """On the dump's images, for the classes that it speaks for, even if it has no box of one."""
     from iodpipe.evaluation.diagnostics import label_quality
-    from iodpipe.evaluation.truth import read_truth, with_its_images
+    from iodpipe.evaluation.truth import Validation, with_its_images
 
-    truth, whole = read_truth(source)[0], pl.concat(dump.parts())
-    images = with_its_images(
-        Filter(image=wanted.image).apply(whole).select("image").unique().collect(), truth, dump.file
-    )
-    rows = (
-        wanted.apply(whole).filter(pl.col("source") != "annotation").select(*tables.BOXES, "kept").collect()
-    )
-    if rows.is_empty():
+    data, parts = Validation.read(sources), dump.parts()
+    whole, known = pl.concat(parts), data.truth.images["image"].implode()
+    images = Filter(image=wanted.image).apply(whole).select("image").unique().collect()
+    if 0 < (own := images.filter(pl.col("image").is_in(known))).height < images.height:
+        log.info(f"{images.height - own.height} of its images aren't in --truth, and aren't scored.")
+        whole, images = whole.join(own.lazy(), on="image", how="semi"), own
+    real = pl.col("source") == "annotation"
+    rows = wanted.apply(whole).filter(~real).select(*tables.BOXES, "kept").collect()
+    annotated = set(whole.filter(real).select("class_name").unique().collect().to_series())
+    asked = [name for name in wanted.classes or dump.classes if name not in annotated]
+    if not (names := list(dict.fromkeys([*asked, *rows["class_name"].unique()]))):
         raise UserError(f"{dump.file} has no pseudo-label or detection to hold against the truth.")
-    if set(rows["class_name"]).isdisjoint(truth.boxes["class_name"]):
-        raise UserError(f"{source} has no box of any class that {dump.file} has candidates of.")
-    seen = truth.only(pl.col("image").is_in(images["image"].implode()))
-    quality = label_quality(with_its_images(rows, truth, dump.file), seen)
-    found = rows.select(pl.col("class_name").unique()).join(quality, on="class_name", how="left")
+    if set(names).isdisjoint(data.truth.boxes["class_name"]):
+        raise UserError(f"--truth has no box of any class that {dump.file} has candidates of.")
+
+    seen = data.truth.only(
+        pl.col("image").is_in(with_its_images(images, data.truth, dump.file)["image"].implode())
+    )
+    quality = label_quality(data.scorable(with_its_images(rows, data.truth, dump.file)), seen)
+    found = pl.DataFrame({"class_name": names}).join(quality, on="class_name", how="left")
     return _in_learning_order(found, dump, wanted).join(
         found, on="class_name", how="semi", maintain_order="left"
     )

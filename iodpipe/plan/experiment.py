@@ -48,6 +48,7 @@ class Experiment(Training):
     metric: Metric = "AP"
     score_labels: bool = False
     complete_val: bool = False
+    tune_precision: Annotated[float, Field(gt=0, le=1)] | None = None
     max_ap_loss: Annotated[float, Field(ge=0, le=100)] | None = None
 
     # How the work is done, which changes no digest.

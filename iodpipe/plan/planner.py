@@ -38,6 +38,8 @@ class Plan:
         self.errors: list[str] = []
         """Why a run would fail, although it can be planned."""
         self._sources = sources
+        self._scored: Input
+        self._assessment: Input
         self.curriculum = Curriculum(jobs, config, sources, past.ungrouped)
         self._scores, self._prefix = ScoreJobs(jobs, self.curriculum, config), prefix
         self._new_step = partial(StepPlan, jobs, config, self.curriculum, start, self.notices)
@@ -46,7 +48,7 @@ class Plan:
             for seed in config.seeds:
                 (self._joint if method.joint else self._incremental)(method, seed)
         if config.max_ap_loss is not None:
-            self._require_old_validation_data()
+            self._check_old_validation_data()
 
     def _joint(self, method: Method, seed: int) -> None:
         last, steps = len(self.curriculum.groups) - 1, self.curriculum.steps.values()
@@ -63,8 +65,6 @@ class Plan:
             title = f"{self._prefix}{method.name} seed {seed} step {index}"
             step = self._format_1.following(step, title) or step.following(title).planned(method.parts)
             self._require_images(step, [step.data])
-            if step.config.batches:
-                step.scores += self._scores.agreement(title, step.previous, step.model, index)
             if step.has_new:
                 step.scores += self._scores.interference(title, step.previous, step.model, index)
             self._finish(step, step.model)
@@ -100,14 +100,28 @@ class Plan:
         self.results += [*files.values(), *scores["val"], *scores["test"]]
         paths = {split: [part.path for part in parts] for split, parts in scores.items() if parts}
         links = {name: file.path for name, file in files.items()}
-        self.runs.append(Run(step.method.name, step.method.joint, step.seed, step.index, links, paths))
+        assessment = {name: file.path for name, file in self._assess(step, scored).items()}
+        run = Run(step.method.name, step.method.joint, step.seed, step.index, links, paths, assessment)
+        run.truth = self._scores.truth(scored, step.index)
+        self.runs.append(run)
 
-    def _require_old_validation_data(self) -> None:
+    def _assess(self, step: StepPlan, scored: Input) -> dict[str, Input]:
+        """A method's steps come in order, so the last assessment is that of the model before."""
+        previous = self._scored if step.index and not step.method.joint else None
+        earlier = self._assessment if previous else step.start.thresholds if step.start else {}
+        found = self._scores.assessment(step.title, previous, scored, step.index, earlier)
+        self._scored, self._assessment = scored, found["assessment"]
+        if previous and (step.seed, step.index) == (step.config.seeds[0], len(self.curriculum.groups) - 1):
+            found["latency"] = step.add("latency", before=previous, after=scored)
+        self.results += found.values()
+        return found
+
+    def _check_old_validation_data(self) -> None:
         *earlier, _ = groups = self.curriculum.groups
         parts = [part for part in self.curriculum.held_out("val", len(groups) - 1) if not part.gone]
         scored = {name for part in parts for name in part.fingerprint.shown}
         if unscored := [name for name in classes_of(earlier) if name not in scored]:
-            self.errors.append(f"`max_ap_loss` needs a `val` with boxes of {abridged(unscored)}.")
+            self.notices.append(f"`max_ap_loss` will fail, since no `val` has boxes of {abridged(unscored)}.")
 
     def _require_own_val(self, step: StepPlan) -> None:
         val = self._sources.data[step.index if step.config.batches else 0].get("val")

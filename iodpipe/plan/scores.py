@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from iodpipe.config.metrics import nearest_metric
 from iodpipe.plan.curriculum import Curriculum
 from iodpipe.plan.data_sets import Ingested
 from iodpipe.plan.experiment import Experiment
@@ -28,10 +29,29 @@ class ScoreJobs:
             scores.append(self.jobs.add("evaluate", title, truth=truth, detections=found, complete=complete))
         return self._found(title, model, parts) if parts else None, scores
 
-    def agreement(self, title: str, previous: Input, model: Input, step: int) -> list[Input]:
-        """With the previous model, on this step's validation images."""
-        both = self._both(title, previous, model, [self.curriculum.of_step(step)["val"]])
-        return [self.jobs.add("agree", title, before=both["before"], after=both["after"])] if both else []
+    def assessment(
+        self, title: str, previous: Input | None, model: Input, step: int, earlier: Input | dict[str, float]
+    ) -> dict[str, Input]:
+        """The `assessment`, and the detections that it is of. `earlier` has the thresholds so far."""
+        parts, config = self.curriculum.held_out("val", step), self.config
+        if previous:
+            given = self._both(title, previous, model, parts)
+        elif parts := [part for part in parts if self._can_run(model, part)]:
+            given = {"after": self._found(title, model, parts), "truth": [part.folder for part in parts]}
+        else:
+            given = {}
+        settings: dict[str, Any] = {"complete": config.complete_val, "precision": config.tune_precision}
+        if previous:
+            settings["metric"] = nearest_metric(config.metric)
+        kept = {"previous": earlier.naming(None)} if isinstance(earlier, Input) else {"kept": earlier or None}
+        found = self.jobs.add("assess", title, **given, **settings, **kept)
+        return {"assessment": found, **{side: given[side] for side in ("before", "after") if side in given}}
+
+    def truth(self, model: Input, step: int) -> list[str]:
+        """The validation sets that the model's detections are of."""
+        return [
+            part.folder.path for part in self.curriculum.held_out("val", step) if self._can_run(model, part)
+        ]
 
     def interference(self, title: str, previous: Input, model: Input, step: int) -> list[Input]:
         """Between the old and the new classes."""

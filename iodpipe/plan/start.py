@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from iodpipe.config.sources import Start
+from iodpipe.detectors import thresholds
 from iodpipe.detectors.card import BRANCHES, CARD, PROTOTYPES, STATISTICS, WEIGHTS, Card, features_file
 from iodpipe.messages.errors import UserError
 from iodpipe.stages import STAGES
@@ -26,6 +27,7 @@ class FirstModel:
     ancestors: dict[str, str] = field(default_factory=dict)
     """The folders and keys of the models that first learned its classes, as far as they are at hand."""
     branched: bool = False
+    thresholds: dict[str, float] = field(default_factory=dict)
     snapshot: str = ""
     """The file by which a job can tell that the model is unchanged."""
 
@@ -79,9 +81,12 @@ def _from_mmdet(config: Path, checkpoint: Path, classes: list[str] | None) -> tu
         mmdet.recipe,
         repr(mmdet.model),
         *map(repr, mmdet.branches),
+        *mmdet.renumbering,
     )
-    found = FirstModel(key, mmdet.detector, mmdet.classes, mmdet.recipe, branched=bool(mmdet.branches))
-    return found, [checkpoint, *mmdet.config_files]
+    found = FirstModel(
+        key, mmdet.detector, mmdet.classes, mmdet.recipe, branched=bool(mmdet.branches or mmdet.renumbering)
+    )
+    return replace(found, thresholds=mmdet.thresholds), [checkpoint, *mmdet.config_files]
 
 
 def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
@@ -94,9 +99,9 @@ def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
         if not superseded and (other / CARD).is_file() and Card.read(other).groups == card.groups[: step + 1]:
             ancestors[str(other)] = _key(other)
     recipe = card.recipe.model_dump(mode="json")
-    prototypes, branched = features_file(folder, PROTOTYPES).exists(), bool(card.branches)
+    prototypes, branched = features_file(folder, PROTOTYPES).exists(), not card.is_plain
     found = FirstModel(_key(folder), card.detector, card.classes, recipe, prototypes, ancestors, branched)
-    return found, files
+    return replace(found, thresholds=thresholds.read(folder)), [*files, folder / thresholds.THRESHOLDS]
 
 
 def _files(folder: Path) -> list[Path]:

@@ -75,11 +75,13 @@ class Workflow(Frozen):
 
     def copied(self, wildcards: Any) -> list[str]:
         name = Path(wildcards.result)
-        maker, copy = self._maker(name), Copy(Path(self.folder), name)
-        outdated = maker.digest in self._pending or not copy.shows(self._results[name])
+        makers, copy = self._makers(name), Copy(Path(self.folder), name)
+        outdated = any(maker.digest in self._pending for maker in makers) or not copy.shows(
+            self._results[name]
+        )
         for file in copy.foreign(self._results[name]):  # Snakemake deletes a rule's outputs first.
             raise SystemExit(f"Error: {file} is in the way of a result. Move it.")
-        return [self._marker(maker), self._trigger(str(name), outdated)]
+        return [*map(self._marker, makers), self._trigger(str(name), outdated)]
 
     def result_names(self, *, folders: bool) -> str:
         """A pattern for the files, or the folders, among the results of steps."""
@@ -101,8 +103,8 @@ class Workflow(Frozen):
     def _marker(self, job: Job) -> str:
         return f"{self.markers}/{self._names[job.digest]}.done"
 
-    def _maker(self, name: Path) -> Job:
-        return self.project.jobs[self._results[name].relative_to(STORE).parts[1]]
+    def _makers(self, name: Path) -> list[Job]:
+        return [self.project.jobs[path.relative_to(STORE).parts[1]] for path in self._results[name]]
 
     def _trigger(self, result: str, outdated: bool) -> str:
         """An input that is newer than any output, or older. Nothing else reruns a job whose outputs exist."""
@@ -173,7 +175,7 @@ class Workflow(Frozen):
         """By --forcerun, --force or --forceall. To force a result is to force the job that makes it."""
         dag = self._snakemake.dag
         names = (name for name in self._results if f"{self.folder}/{name}" in dag.forcefiles)
-        dag.forcefiles.update([self._marker(self._maker(name)) for name in names])
+        dag.forcefiles.update([self._marker(self._makers(name)[0]) for name in names])
         return [
             job
             for job in self._jobs.values()

@@ -5,6 +5,9 @@ import io
 
 from PIL import Image
 
+LONG_SIDE = 360
+"""Of a photo."""
+
 
 def data_url(content: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"

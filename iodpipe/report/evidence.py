@@ -8,21 +8,20 @@ import numpy as np
 import polars as pl
 
 from iodpipe.config.scenario import classes_of
+from iodpipe.config.views import CONFIDENT
 from iodpipe.data import tables
 from iodpipe.data.dataset import Dataset
 from iodpipe.data.overlap import SAME_OBJECT_IOU, best_overlap, overlapping
-from iodpipe.evaluation.diagnostics import CONFIDENT
 from iodpipe.inspection import drawing, gallery, questions
 from iodpipe.inspection.dump import Dump, Filter
 from iodpipe.messages.errors import UserError
 from iodpipe.report import charts
-from iodpipe.report.embedding import picture_url
+from iodpipe.report.embedding import LONG_SIDE, picture_url
 from iodpipe.report.outcome import Outcome
 from iodpipe.storage.manifest import Run, in_store
 
 BINS = 25
 PLOTTED_BOXES = 2000
-LONG_SIDE = 360
 
 
 def of_labels(outcome: Outcome, run: Run, pictures: int) -> dict[str, Any] | None:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -16,7 +17,7 @@ from iodpipe.storage.manifest import PUBLISHED, Manifest, Run, Variant, in_store
 
 BASE = "(base model)"
 COLUMNS = ["old", "new", "all", "Avg", "FPP", "AbsGap", "RelGap"]
-SAFETY = ["Agreement", "WorstLoss", "FalseNew", "OldOnNew_before", "OldOnNew"]
+SAFETY = ["WorstLoss", "FalseNew", "OldOnNew_before", "OldOnNew"]
 """More columns, of what a step did to the old classes and scenes."""
 
 
@@ -58,6 +59,21 @@ class Outcome:
     def file(self, run: Run, name: str) -> Path | None:
         return in_store(self.folder, run.files[name]) if name in run.files else None
 
+    @property
+    def judged_runs(self) -> list[Run]:
+        """Each method's and seed's last model. Joint training is only a reference."""
+        return [
+            run
+            for run in self.variant.runs
+            if run.step == self.last_step and run.assessment and not run.joint
+        ]
+
+    def assessed(self, run: Run, table: str) -> Any:
+        """One of the tables of the run's assessment, or None if no validation set could score it."""
+        if "after" not in run.assessment:
+            return None
+        return tables.read(in_store(self.folder, run.assessment["assessment"]) / table, {}).rows
+
     def table(self, metric: str) -> pl.DataFrame:
         """The papers' table: for each method and step, the `COLUMNS`' means over seeds, and their `_sd`."""
         rows = self.metrics.filter(level="summary")
@@ -72,7 +88,7 @@ class Outcome:
             name: (name, metric) if name in ("old", "new", "all") else ("all", name + suffix)
             for name in COLUMNS
         }
-        cells |= {"Agreement": ("old", "Agreement"), "WorstLoss": ("old", f"WorstLoss{suffix}")}
+        cells |= {"WorstLoss": ("old", f"WorstLoss{suffix}")}
         cells |= {name: ("all", name) for name in COUNTS}
         values = {
             name: pl.col("value").filter(scope=scope, metric=which) for name, (scope, which) in cells.items()

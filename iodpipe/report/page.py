@@ -9,10 +9,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from iodpipe import __version__
-from iodpipe.evaluation.diagnostics import CONFIDENT
+from iodpipe.config.metrics import nearest_metric
+from iodpipe.config.views import CONFIDENT
 from iodpipe.inspection.gallery import LEGEND
 from iodpipe.methods.pseudo_labels import risk
-from iodpipe.report import evidence, exports, scores, training
+from iodpipe.report import evidence, exports, scores, shipping, training, verdict
 from iodpipe.report.embedding import data_url
 from iodpipe.report.outcome import Outcome
 from iodpipe.report.view import settings_text
@@ -47,7 +48,7 @@ def write_report(folder: Path) -> None:
         machines=machines,
         versions=[f"iodpipe {__version__}", f"Python {platform.python_version()}", *libraries],
         legend=LEGEND,
-        limits={"hurt": scores.HURT, "objects": risk.FEWEST_OBJECTS, "confident": CONFIDENT},
+        limits={"hurt": verdict.USUAL_LOSS, "objects": risk.FEWEST_OBJECTS, "confident": CONFIDENT},
     )
     for name, text in (files | {"report.html": page}).items():
         write_text(folder / name, text)
@@ -58,7 +59,12 @@ def _part(outcome: Outcome, test: Outcome | None, pictures: int) -> dict[str, An
     # Half of the pictures are of labels, in galleries of four to eight, for as many methods as that allows.
     each = min(8, max(4, pictures // 2 // max(1, len(labelling)) // 4 * 4))
     room = [each if (index + 1) * each <= pictures // 2 else 0 for index in range(len(labelling))]
+    judged = [run for run in outcome.final_runs if run in outcome.judged_runs]
+    pairs = min(4, pictures // 8 // max(1, len(judged)))
     return {
+        "verdicts": [(run, verdict.of_run(outcome, run)) for run in outcome.judged_runs],
+        "shipping": list(filter(None, (shipping.of_run(outcome, run, pairs) for run in judged))),
+        "unit": nearest_metric(outcome.metric),
         "variant": outcome.variant,
         "metric": outcome.metric,
         "methods": [run.method for run in outcome.final_runs],
@@ -72,7 +78,7 @@ def _part(outcome: Outcome, test: Outcome | None, pictures: int) -> dict[str, An
         "labels": [
             evidence.of_labels(outcome, run, count) for run, count in zip(labelling, room, strict=True)
         ],
-        "strips": evidence.side_by_side(outcome, pictures // 2),
+        "strips": evidence.side_by_side(outcome, pictures // 4),
         "drift": training.drift(outcome),
         "loss_chart": training.loss_chart(outcome),
         "settings": settings_text(outcome.variant),

@@ -7,9 +7,7 @@ import polars as pl
 from iodpipe.report import charts
 from iodpipe.report.exports import shown_metrics
 from iodpipe.report.outcome import COLUMNS, SAFETY, Outcome, cell, filled
-
-HURT = 2.0
-"""A class that has lost more points than this is named."""
+from iodpipe.report.verdict import USUAL_LOSS
 
 
 def answer(outcome: Outcome) -> list[dict[str, Any]]:
@@ -31,10 +29,10 @@ def answer(outcome: Outcome) -> list[dict[str, Any]]:
             {
                 "method": row["method"],
                 "joint": runs[row["method"]].joint,
-                **{name: cell(row, name) for name in ("old", "new", "all", "Agreement")},
+                **{name: cell(row, name) for name in ("old", "new", "all")},
                 "bar": row["all"] or 0,
                 "mean_loss": own["loss"].mean(),
-                "hurt": own.filter(pl.col("loss") > HURT).sort("loss", descending=True).to_dicts(),
+                "hurt": own.filter(pl.col("loss") > USUAL_LOSS).sort("loss", descending=True).to_dicts(),
                 "unmeasured": own.filter(pl.col("loss").is_null())["class_name"].to_list(),
                 "risks": outcome.risks(runs[row["method"]]),
             }

@@ -8,12 +8,12 @@ from iodpipe.config.metrics import METRICS
 from iodpipe.messages.errors import UserError, abridged, suggestion
 from iodpipe.messages.printing import print_table
 from iodpipe.methods.pseudo_labels import risk
+from iodpipe.report import verdict
 from iodpipe.report.outcome import Outcome, cell, filled
 
 _MEANINGS = {
     "FPP": "FPP: points lost on step 0's classes.",
     "AbsGap": "AbsGap: points under joint.",
-    "Agreement": "Agreement: AP50 against the previous model's detections.",
     "WorstLoss": "WorstLoss: points lost by the old class that lost most.",
     "FalseNew": "FalseNew: boxes of new classes per old image.",
 }
@@ -22,7 +22,7 @@ _MEANINGS = {
 def show(folder: Path, metric: str | None = None, split: str = "val") -> None:
     if metric and metric not in METRICS:
         raise UserError(f"There is no metric '{metric}'. {suggestion(metric, METRICS)}")
-    for outcome in Outcome.all_of(folder, split):
+    for outcome in (outcomes := Outcome.all_of(folder, split)):
         variant, settings = outcome.variant, outcome.variant.settings
         table = outcome.table(metric or outcome.metric)
         columns = filled(table, ["old", "new", "all", *_MEANINGS])
@@ -41,7 +41,12 @@ def show(folder: Path, metric: str | None = None, split: str = "val") -> None:
         for run in outcome.final_runs:
             if risks := outcome.risks(run):
                 print(f"{run.method}: {risk.warning(risks)}")
-    print(f"The results are in {folder}; start with report.html.")
+    for outcome in outcomes if split == "val" else []:
+        for run in outcome.judged_runs:
+            found = verdict.of_run(outcome, run)
+            print(f"\nVerdict: {found.answer} {folder / outcome.variant.folder / run.folder / 'model'}")
+            print("".join(f"  {reason}\n" for reason in found.reasons), end="")
+    print(f"\nThe results are in {folder}; start with report.html.")
 
 
 def guard(folder: Path, max_loss: float) -> None:

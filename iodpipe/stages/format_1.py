@@ -3,6 +3,7 @@
 from iodpipe.stages.record import STAGES, Stage
 
 STAGES.update({name: Stage(name, None, "model") for name in ("blend", "refit")})
+STAGES["agree"] = Stage("agree", None, "scores.parquet")  # For `clean`.
 
 DEFAULTS = {("hold-out", "grouping"): "none"}
 """What format 1 did, where a newer parameter's own default does something else. No digest holds these."""
@@ -37,7 +38,6 @@ ENCODINGS = {
     "predict": "model images --shard:shard",
     "gather": "parts",
     "evaluate": "--truth:truth --detections:detections",
-    "agree": "before after",
     "score-labels": "candidates --truth:truth",
     "blend": "previous student labels --share=share",
     "refit": "model labels --previous:previous",

@@ -3,11 +3,11 @@
 import json
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from iodpipe.messages.errors import IncompleteError, UserError, abridged
 from iodpipe.messages.progress import log
-from iodpipe.stages.parameters import SOURCE_HELP, Model, Range, Shard, part_of
+from iodpipe.stages.parameters import SOURCE_HELP, Model, Overrides, Range, Shard, part_of
 from iodpipe.stages.record import stage
 from iodpipe.storage.files import new_folder
 
@@ -18,40 +18,43 @@ After = Annotated[Path, "The new model's, on the same images."]
 @stage("detections.parquet", memory_mb=12000, minutes=120, gpu=True)
 def predict(
     model: Model,
-    images: Annotated[list[Path], "Images, folders of them, or tables with an `image` column."],
+    images: Annotated[list[Path], "Images, videos, folders of them, or tables with an `image` column."],
     *,
     out: Path,
+    min_score: Annotated[str | None, "A number, or `tuned` for each class's own. [default: 0.05]"] = None,
     draw: Annotated[Path | None, "Also draw the boxes, into this new folder."] = None,
-    draw_over: Annotated[float, "The lowest score that is drawn.", Range(0, 1)] = 0.3,
+    draw_over: Annotated[
+        float | None, "The lowest score that is drawn. [default: 0.3, or --min-score]", Range(0, 1)
+    ] = None,
     shard: Shard = (0, 1),
 ) -> None:
-    """Detect objects, keeping what evaluation keeps: the best 100 boxes over 0.05 in each image."""
-    import polars as pl
-
-    from iodpipe.config.views import USUAL_OUTPUT
+    """Detect objects in images and videos: as in evaluation, each image's best 100 boxes over 0.05."""
+    from iodpipe.config.views import CONFIDENT, USUAL_OUTPUT
     from iodpipe.data import tables
-    from iodpipe.data.images import listed
+    from iodpipe.data.images import is_video, listed
+    from iodpipe.detectors import thresholds
+    from iodpipe.detectors.card import Card
 
-    paths = part_of(list(dict.fromkeys(path for source in images for path in listed(source))), shard)
+    paths = list(dict.fromkeys(path for source in images for path in listed(source, videos=True)))
+    paths, classes = part_of(paths, shard), Card.read(model).classes
+    lowest = thresholds.lowest_scores(min_score or USUAL_OUTPUT.min_score, classes, thresholds.read(model))
+    draw_over = CONFIDENT * (not min_score) if draw_over is None else draw_over
     with new_folder(draw) if draw else nullcontext() as pictures:
-        from iodpipe.inference.detect import detect
-        from iodpipe.inspection import drawing
+        from iodpipe.detectors.branched import load
+        from iodpipe.inference.detect import Predictor
+        from iodpipe.inspection.prediction import Prediction
 
-        faults: dict[str, str] = {}
-        found = detect(model, paths, USUAL_OUTPUT, faults)
-        paths = [path for path in paths if path not in faults]
-        if pictures:
-            shown = found.rows.filter(pl.col("score") >= draw_over).partition_by("image", as_dict=True)
-            marks = (
-                drawing.detections(shown.get((path,), found.rows.clear()), found.classes) for path in paths
-            )
-            drawing.save_all(map(drawing.drawn, paths, marks), paths, pictures)
-    tables.write(out, found.rows.select(*tables.BOXES), found.classes)
-    log.info(f"{found.rows.height} boxes in {len(paths)} images")
-    if faults:
-        raise IncompleteError(
-            "\n  ".join([f"{len(faults)} image(s) can't be read:", *sorted(faults.values())])
-        )
+        run = Prediction(Predictor(*load(model)), lowest, pictures, draw_over)
+        if any(map(is_video, paths)):
+            count = tables.write_stream(out, run.parts(paths), classes)
+        else:
+            (rows,) = run.parts(paths)
+            tables.write(out, rows, classes)
+            count = rows.height
+    log.info(f"{count} boxes in {len(paths) - len(run.faults)} files")
+    if run.faults:
+        heading = f"{len(run.faults)} image(s) or video(s) can't be read:"
+        raise IncompleteError("\n  ".join([heading, *sorted(run.faults.values())]))
 
 
 @stage("detections.parquet")
@@ -96,13 +99,44 @@ def evaluate(
             print(f"{metric:<11}{'–' if value is None else format(value, '.2f'):>6}")
 
 
-@stage("scores.parquet", memory_mb=4000, minutes=30)
-def agree(before: Before, after: After, *, out: Path) -> None:
-    """Score how well a model still finds what the previous one found, without annotations."""
-    from iodpipe.data import tables
-    from iodpipe.evaluation.diagnostics import agreement
+@stage("assessment", memory_mb=4000, minutes=30)
+def assess(
+    *,
+    out: Path,
+    truth: Annotated[list[Path] | None, "The validation sets. May be repeated."] = None,
+    after: Annotated[Path | None, "The model's detections on them."] = None,
+    before: Annotated[Path | None, "The previous model's."] = None,
+    complete: Annotated[bool, "Score every class on every --truth."] = False,
+    metric: Annotated[Literal["AP", "AP50", "AP75"], "Of the old classes' change."] = "AP",
+    precision: Annotated[
+        float | None, "Tune for this precision, and not for the best F1.", Range(0, 1)
+    ] = None,
+    previous: Annotated[Path | None, "A folder whose thresholds stay, for classes without data."] = None,
+    kept: Annotated[Overrides, "More thresholds to keep so: '{cat: 0.4}'."] = {},
+) -> None:
+    """Tune each class's threshold, and set the model against the one before it, for the verdict."""
+    from iodpipe.detectors import thresholds
+    from iodpipe.evaluation.assessment import assess
+    from iodpipe.evaluation.truth import Validation
 
-    tables.write(out, agreement(*(tables.read(file, tables.BOXES) for file in (before, after))))
+    if bool(truth) != bool(after):
+        raise UserError("Give --truth and --after together.")
+    tuned = (
+        assess(out, Validation.read(truth, complete), before, after, metric, precision)
+        if truth and after
+        else {}
+    )
+    thresholds.write(out, {**kept, **(thresholds.read(previous) if previous else {}), **tuned})
+    log.info(f"tuned the thresholds of {len(tuned)} classes")
+
+
+@stage("latency.parquet", memory_mb=12000, gpu=True)
+def latency(before: Model, after: Model, *, out: Path) -> None:
+    """Time two models on one image, and weigh them."""
+    from iodpipe.data import tables
+    from iodpipe.inference.latency import measure
+
+    tables.write(out, measure({"before": before, "after": after}))
 
 
 @stage("scores.parquet", memory_mb=4000, minutes=30)
@@ -116,13 +150,10 @@ def interference(
     """Count new classes' boxes on old images, and old classes' boxes on new objects."""
     from iodpipe.data import tables
     from iodpipe.evaluation.interference import interference
-    from iodpipe.evaluation.truth import combined, read_truth, with_its_images
+    from iodpipe.evaluation.truth import Validation
 
-    data, found = combined([read_truth(source)[0] for source in truth]), []
-    for file in (before, after):
-        table = tables.read(file, tables.BOXES)
-        found.append(tables.Table(with_its_images(table.rows, data, file), table.classes))
-    tables.write(out, interference(data, *found))
+    data = Validation.read(truth)
+    tables.write(out, interference(data.truth, data.detections(before), data.detections(after)))
 
 
 @stage("scores.parquet", memory_mb=4000, minutes=30)

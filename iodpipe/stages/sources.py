@@ -81,6 +81,10 @@ def adopt(
     """Turn an existing model into a model folder for step 0."""
     from iodpipe.exchange import adopt
 
+    if classes and not config:
+        raise UserError(
+            "--class names a checkpoint's classes. To rename a model's, use `iodpipe edit-classes`."
+        )
     if config:
         adopt.from_mmdet(config, model, classes, out)
     else:

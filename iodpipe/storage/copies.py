@@ -12,6 +12,8 @@ from iodpipe.storage.snapshots import Snapshot, read_record, write_record
 
 FEATURE_FILES = ("prototypes.safetensors", "points.safetensors")
 """These hold features of single training images, and are published beside the model folder."""
+Sources = tuple[Path, ...]
+"""An output in the store, and for a folder any more files to put in it."""
 
 
 def features_folder(model: Path) -> Path:
@@ -27,18 +29,18 @@ class Copy:
         self._record = {"name": str(name), "of": [], "files": {}} | read_record(self._file)
         self._written: Snapshot = self._record["files"]
 
-    def shows(self, target: Path) -> bool:
-        same = self._record["of"] == [str(target), state.revision(target)]
+    def shows(self, target: Sources) -> bool:
+        same = self._record["of"] == _identity(target)
         return same and not self.path.is_symlink() and not self._differing()
 
-    def foreign(self, target: Path) -> list[Path]:
+    def foreign(self, target: Sources) -> list[Path]:
         """The files here that someone else made or edited. What remains of a cut-off copy is ours."""
         if _is_link_of_ours(self.path):
             return []
         if self.path.is_symlink():
             return [self.path]
         intact = {self._folder / name for name in self._written} - set(self._differing())
-        sources = self._sources(target) if target.exists() else {}
+        sources = {file: at for file, at in self._sources(target).items() if at.exists()}
         present = (
             file
             for at in self._places
@@ -48,7 +50,7 @@ class Copy:
         )
         return [file for file in present if not (file in sources and _starts_with(sources[file], file))]
 
-    def in_the_way(self, target: Path) -> list[str]:
+    def in_the_way(self, target: Sources) -> list[str]:
         """A user's other files, such as an export, may stay in a model folder."""
         names = {self.path, *self._sources(target), *(self._folder / name for name in self._written)}
         return [
@@ -57,7 +59,7 @@ class Copy:
             if path in names
         ]
 
-    def update(self, target: Path) -> None:
+    def update(self, target: Sources) -> None:
         """A copy that is right stays untouched, since a user's rule may be reading it."""
         if self.shows(target):
             return
@@ -67,7 +69,7 @@ class Copy:
             with atomic(file) as draft:
                 shutil.copyfile(sources[file], draft)
         self._written = integrity.describe(list(sources), self._folder)
-        self._record |= {"of": [str(target), state.revision(target)], "files": self._written}
+        self._record |= {"of": _identity(target), "files": self._written}
         write_record(self._file, self._record)
 
     def remove(self) -> None:
@@ -85,10 +87,11 @@ class Copy:
     def _places(self) -> list[Path]:
         return [self.path, features_folder(self.path)]
 
-    def _sources(self, target: Path) -> dict[Path, Path]:
-        if not target.is_dir():
-            return {self.path: target}
-        return {self._places[one.name in FEATURE_FILES] / one.name: one for one in integrity.files_of(target)}
+    def _sources(self, target: Sources) -> dict[Path, Path]:
+        if self.path.suffix:
+            return {self.path: target[0]}
+        files = [*(integrity.files_of(target[0]) if target[0].exists() else []), *target[1:]]
+        return {self._places[one.name in FEATURE_FILES] / one.name: one for one in files}
 
     def _differing(self) -> list[Path]:
         before = dict(self._written)
@@ -119,6 +122,10 @@ def update(manifest: Manifest, folder: Path) -> None:
         marker.unlink()
     for name, target in wanted.items():
         Copy(folder, name).update(target)
+
+
+def _identity(target: Sources) -> list[object]:
+    return [[str(path), state.revision(Path(*path.parts[: len(STORE.parts) + 3]))] for path in target]
 
 
 def _is_link_of_ours(path: Path) -> bool:

@@ -28,6 +28,19 @@ class Run:
     """From a name in the step's folder to a path in the store."""
     scores: dict[str, list[str]]
     """From a split to the paths of its class scores."""
+    assessment: dict[str, str] = field(default_factory=dict)
+    """The paths of its `assessment`, of the detections `before` and `after`, and of any `latency`."""
+    truth: list[str] = field(default_factory=list)
+    """The validation sets that its detections are of."""
+
+    def sources(self, name: str) -> tuple[Path, ...]:
+        """Of a result. A model folder also gets its thresholds."""
+        more = (
+            [Path(self.assessment["assessment"], "thresholds.json")]
+            if name == "model" and self.assessment
+            else []
+        )
+        return Path(self.files[name]), *more
 
     @property
     def folder(self) -> Path:
@@ -77,13 +90,13 @@ class Manifest:
         return {run.files["model"] for variant in self.variants for run in variant.runs}
 
     @property
-    def results(self) -> dict[Path, Path]:
-        """From a path in the experiment's folder to a path in the store."""
+    def results(self) -> dict[Path, tuple[Path, ...]]:
+        """From a path in the experiment's folder to the paths in the store that it is made of."""
         return {
-            variant.folder / run.folder / name: Path(target)
+            variant.folder / run.folder / name: run.sources(name)
             for variant in self.variants
             for run in variant.runs
-            for name, target in run.files.items()
+            for name in run.files
         }
 
     def write(self, file: Path) -> None:

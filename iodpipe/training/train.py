@@ -139,7 +139,11 @@ def _first_model(classes: list[str], settings: Training, seed: int, start: Start
     if start.shared_stages:
         detector.branch_from(old_weights, start.shared_stages)
     elif old_card:
-        detector.inherit(old_weights, keep_classes=start.keep_classes)
+        detector.inherit(
+            old_weights,
+            keep_classes=start.keep_classes,
+            rows=old_card.base_rows() if old_card.renumbering else None,
+        )
     elif card.recipe.weights:
         resnet.load_imagenet(detector.model.backbone, start.imagenet or imagenet_file(card.recipe.weights))
     return card, detector

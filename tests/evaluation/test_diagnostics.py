@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from iodpipe.data.tables import Table
-from iodpipe.evaluation.diagnostics import agreement, label_quality, label_scores
+from iodpipe.evaluation.diagnostics import label_quality, label_scores
 from tests.data.test_steps import data_of
 from tests.samples import candidates
 
@@ -23,11 +23,3 @@ def test_table_a2_scores_only_the_old_classes():
     values = dict(scores.select("metric", "value").rows())
     assert set(scores["class_name"]) == {"a"}
     assert (values["Candidates_VOC12_AP50"], values["Labels_VOC12_AP50"]) == pytest.approx((62.5, 125 / 3))
-
-
-def test_agreement_counts_only_the_teachers_confident_boxes():
-    teacher = Table(FOUND, ["a", "unseen"])
-    assert agreement(teacher, teacher).rows() == [("a", "Agreement", pytest.approx(100))]
-    assert agreement(teacher, Table(FOUND[:1], ["a"]))["value"].item() == pytest.approx(100 / 3)
-    assert agreement(teacher, Table(FOUND.clear(), ["a"]))["value"].item() == 0
-    assert agreement(Table(FOUND.clear(), ["a"]), teacher).is_empty()

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from iodpipe.data.scenes import CLASSES
+from iodpipe.detectors import thresholds
 from iodpipe.evaluation.score import score_files
 from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
@@ -65,7 +66,6 @@ def test_each_class_is_scored_only_where_it_is_labelled_and_a_hold_out_is_not_tr
     )
     assert scores(1) == expected | {"cross": scores(1)["cross"]}
     assert min(expected.values()) > 0
-    assert list(scores(1, "Agreement")) == ["arch", "ball"]
 
 
 def test_next_months_batch_reruns_nothing_and_needs_no_old_data(capsys):
@@ -77,7 +77,10 @@ def test_next_months_batch_reruns_nothing_and_needs_no_old_data(capsys):
     assert [job.title for job in ran if "step 2" not in job.title] == []
     assert set(table(2, "candidates")["class_name"]) == {"arch", "ball", "cross"}
     assert (scores(1), list(scores(2))) == (before, ["kite"])
-    assert "Agreement" in pl.read_parquet("results/my/metrics.parquet").filter(step=2, scope="old")["metric"]
+    earlier, now = (thresholds.read(Path(f"results/my/best/seed0/step{step}/model")) for step in (1, 2))
+    assert now.items() >= earlier.items() and len(earlier) >= 2
+    call("show", "results/my")
+    assert "There is no validation data for arch, ball, cross." in capsys.readouterr().out
     call("report", "results/my")
     with pytest.raises(UserError, match="no validation image is labelled for arch, ball, cross"):
         call("guard", "results/my", "--max-loss=100")
@@ -168,7 +171,6 @@ def test_annotations_or_an_empty_folder_that_are_left_behind_count_as_gone():
     [
         ({"methods": [{"name": "best", "old_images": 2}]}, "best seed 0 step 1 would have to be trained"),
         ({"methods": "joint"}, "joint seed 0 would have to be trained"),
-        ({"max_ap_loss": 3, "steps": [*TWO["steps"], MAY]}, "needs a `val` with boxes of cross"),
         ({"steps": [{"train": "typo"}]}, "typo doesn't exist"),
     ],
 )
@@ -279,7 +281,12 @@ def test_fachd_from_a_model_without_prototypes_needs_its_images():
         run_plan(config | {"start": start})
     run_plan(config | {"start": start | JANUARY})
     model = Path("results/my/fachd/seed0/step1/model")
-    assert {file.name for file in model.iterdir()} == {"model.json", "weights.safetensors", "history.parquet"}
+    assert {file.name for file in model.iterdir()} == {
+        "model.json",
+        "weights.safetensors",
+        "history.parquet",
+        "thresholds.json",
+    }
     assert Path(f"{model}-features/prototypes.safetensors").exists()
     assert not Project(config | {"start": str(model), "steps": [MAY]}, Path("next.yaml")).errors
 

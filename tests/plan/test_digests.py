@@ -14,6 +14,7 @@ from iodpipe.storage.digests import digest
 from tests.programs import ROOT
 
 CONSTANTS = Path(__file__).with_name("constants.txt")
+NEWER = ("interference", "assess", "latency")
 COMPUTING = ("config", "data", "detectors", "training", "inference", "evaluation", "methods")
 
 
@@ -26,7 +27,7 @@ def test_digests_stay_as_released(here, detector, method, expected):
     data = {"train": {"scenes": 10}, "val": {"scenes": 5}}
     config = {"data": data, "steps": "2+2x2", "methods": method, "detector": detector}
     jobs = Project(config, Path("x")).jobs
-    assert digest(sorted(key for key, job in jobs.items() if job.stage != "interference")) == expected
+    assert digest(sorted(key for key, job in jobs.items() if job.stage not in NEWER)) == expected
 
 
 def union(**options):

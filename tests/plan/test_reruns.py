@@ -28,7 +28,9 @@ def data(here):
 
 
 def plan(**changes):
-    return Project(CONFIG | changes, Path("my.yaml")).jobs
+    """Less the jobs for the verdict, on which no model depends."""
+    jobs = Project(CONFIG | changes, Path("my.yaml")).jobs
+    return {key: job for key, job in jobs.items() if job.stage not in ("assess", "latency")}
 
 
 def titles(jobs, stage, without=()):
@@ -95,6 +97,11 @@ def test_under_disjoint_appending_a_step_changes_every_share():
 
 def test_under_all_a_model_labels_the_images_in_one_job():
     assert titles(plan(images="all"), "label") == [f"{FIRST}, by model 0", f"{SECOND}, by model 1"]
+
+
+def test_tuning_reruns_no_model():
+    before, after = (Project(CONFIG | more, Path("my.yaml")).jobs for more in ({}, {"tune_precision": 0.9}))
+    assert stages(after, before) == {"assess": 6}
 
 
 def test_sharding_changes_only_the_shards():

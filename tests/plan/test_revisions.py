@@ -9,7 +9,7 @@ from iodpipe.storage import state
 from iodpipe.storage.manifest import PLANNED
 
 CONFIG = {"data": {"train": {"scenes": 9}, "val": {"scenes": 4}}, "steps": "2+2", "methods": "psedet"}
-SCORING = {"predict", "gather", "evaluate", "interference"}
+SCORING = {"predict", "gather", "evaluate", "interference", "assess", "latency"}
 
 
 def plan(name, **changes):

@@ -69,7 +69,12 @@ def test_moved_data_trains_nothing_and_the_model_folder_loses_its_features(confi
         assert not [job for job in run_plan(config) if job.out.name == "model"]
         call("clean", "--remove")
     assert stored_weights().items() <= weights.items()
-    assert sorted(os.listdir(start["start"])) == ["history.parquet", "model.json", "weights.safetensors"]
+    assert sorted(os.listdir(start["start"])) == [
+        "history.parquet",
+        "model.json",
+        "thresholds.json",
+        "weights.safetensors",
+    ]
     assert Project(start, Path("x")).jobs.keys() == planned
 
 

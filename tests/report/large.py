@@ -1,5 +1,6 @@
 """A made-up experiment of 80 classes, 5 steps, 8 methods and 2 seeds, whose models never existed."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from iodpipe.data.dataset import Dataset
 from iodpipe.detectors.card import CARD, HISTORY, PROTOTYPES, Card
 from iodpipe.plan.project import Project
 from iodpipe.report.view import publish
+from tests.stages import call
 
 HOSTILE = ["<img src=x onerror=alert(1)>", "</script></svg>$\\frac{$", '=HYPERLINK("x") & 50%', "猫 ü"]
 CLASSES = HOSTILE + PUBLIC["coco2017"].classes[4:]
@@ -70,9 +72,12 @@ def publish_large(rng):
         seed=0,
         provenance=made,
     )
+    assessed, waiting = None, []
     for job in project.jobs.values():
         if job.stage == "ingest":
             Dataset(pl.DataFrame({"image": paths, "width": 360, "height": 360}), truth, CLASSES).save(job.out)
+        elif job.stage in ("split", "fit-thresholds"):
+            tables.write(job.out if job.out.suffix else job.out / "labels.parquet", boxes[:9], CLASSES)
         elif job.stage == "union":
             tables.write(
                 job.out / "candidates.parquet",
@@ -81,13 +86,25 @@ def publish_large(rng):
             )
             tables.write(job.out / "labels.parquet", boxes.filter("kept"), CLASSES)
         elif job.stage == "gather":
-            tables.write(job.out, boxes.sample(200, seed=int(rng.integers(99))), CLASSES)
+            known = CLASSES[: 40 + 10 * int(job.title[-1])] if "step" in job.title else CLASSES
+            rows = pl.concat([boxes[:100].sample(60, seed=int(rng.integers(99))), boxes.sample(600, seed=1)])
+            tables.write(job.out, rows.filter(pl.col("class_name").is_in(known)), known)
         elif job.stage == "evaluate":
             rows = [(name, metric, rng.uniform(20, 60)) for name in CLASSES for metric in METRICS]
             tables.write(job.out, pl.DataFrame(rows, tables.SCORES, orient="row"))
         elif job.stage == "interference":
             rows = [(name, "FalseNew", rng.uniform(0, 0.1)) for name in CLASSES[40:]]
             tables.write(job.out, pl.DataFrame(rows, tables.SCORES, orient="row"))
+        elif job.stage == "assess" and "step 4" in job.title and not assessed:
+            call(*(word for word in project.command(job) if not word.startswith("--previous")))
+            assessed = job.out
+        elif job.stage == "assess":
+            waiting.append(job.out)
+        elif job.stage == "latency":
+            tables.write(
+                job.out,
+                pl.DataFrame({"side": ["before", "after"], "ms": 9.0, "MB": 50.0, "hardware": "none"}),
+            )
         elif job.out.name == "model":
             tables.write(
                 job.out / HISTORY, pl.DataFrame({"iteration": np.arange(9000), "loss": rng.random(9000)})
@@ -96,5 +113,7 @@ def publish_large(rng):
             if job.stage == "replay":
                 ones = {name: np.ones(80) for name in ("drifts", "radii", "compensations")}
                 save_file(ones | {"classes": np.arange(80)}, job.out / PROTOTYPES)
+    for out in waiting:
+        shutil.copytree(assessed, out)
     publish(project.manifest, project.folder)
     return project.folder

@@ -48,6 +48,11 @@ def test_in_a_browser_it_needs_no_network_has_no_error_and_sorts(folder):
 
         assert column(1)[:4] == HOSTILE
         assert page.locator("section").first.locator(".answer tbody tr").count() == 8
+        assert page.locator(".verdict").count() == 7 * 2
+        evidence = page.locator("details[open]:has(.points)")
+        assert evidence.locator(".points tbody tr").count() == 80
+        assert evidence.locator(".confusion svg text").first.text_content().startswith("<img src")
+        assert evidence.locator(".curves polyline").count() > 80 and evidence.locator("img").count() >= 2
         for descending in (False, True):
             page.locator(".classes th").nth(3).click()
             changes = [float(text.replace("−", "-")) for text in column(4)[:70]]

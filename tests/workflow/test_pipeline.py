@@ -39,7 +39,7 @@ def make_data(folder):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     make_data(folder := tmp_path_factory.mktemp("finished"))
-    return folder, snakemake(folder, CONFIG)
+    return folder, snakemake(folder, CONFIG, quiet=True)
 
 
 @pytest.fixture
@@ -85,6 +85,13 @@ def test_the_results_have_their_documented_names_and_columns(project, finished):
     assert "No step learns star, wedge" in finished[1]
 
 
+def test_a_plain_run_is_quiet_and_ends_with_the_verdict(finished):
+    lines = finished[1].splitlines()
+    assert len(lines) <= 80 and any("train psedet seed 0 step 2" in line for line in lines)
+    assert re.search(r"Verdict: .*/psedet/seed0/step2/model\n(  .*\n)+\nThe results.*\n$", finished[1])
+    assert "Job stats" in min(finished[0].glob(".snakemake/log/*")).read_text()
+
+
 def test_each_old_class_comes_from_its_first_model(project):
     labels = pl.read_parquet(STEPS / "step2/labels.parquet")
     assert set(labels.select("class_name", "source", "step").rows()) == {
@@ -120,7 +127,7 @@ def test_snakemakes_own_report_holds_ours(project):
 def test_only_model_stages_take_a_gpu(project):
     planned = snakemake(project, CONFIG | {"seeds": [1]}, "--dry-run", "--printshellcmds")
     leasing = set(re.findall(r"--gpus=1 .*--once '--title=[^']*' ([\w-]+)", planned))
-    assert leasing == {"train", "label", "predict"}
+    assert leasing == {"train", "label", "predict", "latency"}
     assert "iodpipe --once '--title=psedet seed 1 step 1' union" in planned
 
 
@@ -256,7 +263,7 @@ def test_a_forced_model_is_replaced_only_on_success_and_its_scores_follow(projec
     replaced = {path.parent for path, time in stored_models().items() if time != before.get(path)}
     assert replaced == {stored(model)}
     assert set(jobs(snakemake(project, CONFIG))) == {
-        f"{rule}: joint seed 0" for rule in ("predict", "gather", "evaluate")
+        f"{rule}: joint seed 0" for rule in ("predict", "gather", "evaluate", "assess")
     }
     assert "Nothing to be done" in snakemake(project, CONFIG)
 
@@ -282,7 +289,7 @@ def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(p
     output = snakemake(project, short | {"methods": [{"name": "psedet", "calibration": {"alpha": 5}}]})
     assert jobs(output) == [
         f"{rule}: psedet seed 0 step 1"
-        for rule in ("evaluate", "gather", "interference", "predict", "train", "union")
+        for rule in ("assess", "evaluate", "gather", "interference", "latency", "predict", "train", "union")
     ]
     assert (STEPS / "step1/labels.parquet").read_bytes() != original
     assert not Path("results/tiny/joint").exists()
@@ -294,9 +301,9 @@ def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(p
 
 def test_a_changed_validation_box_reruns_only_evaluation(project):
     move_a_box(Path(CONFIG["data"]["val"]), "arch")
-    assert [job.split(":")[0] for job in jobs(snakemake(project, CONFIG))] == ["evaluate"] * 4 + [
-        "ingest"
-    ] + ["interference"] * 2
+    assert [job.split(":")[0] for job in jobs(snakemake(project, CONFIG))] == ["assess"] * 4 + [
+        "evaluate"
+    ] * 4 + ["ingest"] + ["interference"] * 2
 
 
 def test_deleted_results_and_payloads_come_back(project):
@@ -382,8 +389,8 @@ def test_a_corrupt_validation_image_stops_the_run_before_training(here):
     make_data(here)
     image = Path("my data/val/000003.jpg")
     image.write_bytes(image.read_bytes()[:-300])
-    output = snakemake(here, CONFIG, "--keep-going", fails=True)
-    assert "000003.jpg: image file is truncated" in output
+    output = snakemake(here, CONFIG, "--keep-going", fails=True, quiet=True)
+    assert "000003.jpg: image file is truncated" in output and len(output.splitlines()) < 12
     assert not Path("results/_store/train").exists()
 
 

@@ -2,6 +2,7 @@ import os
 import sys
 from pathlib import Path
 
+import pandas as pd
 import polars as pl
 
 from iodpipe.data.scenes import CLASSES
@@ -44,20 +45,23 @@ def test_the_tutorial_as_written(here, tmp_path_factory, monkeypatch):
     batch = make_scenes(here / "march/images", 80, seed=1)
     write_yolo(here / "march", read(batch), CLASSES[3:5])
     batch.unlink()
+    make_scenes(here / "old", 60, seed=3).rename(here / "old/val.json")
     make_scenes(here / "photos", 2, seed=2)
     before = {path: path.stat().st_mtime_ns for path in Path("march").rglob("*")}
 
     activated = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    for commands in blocks("docs/tutorial.md", "sh"):
-        run(["bash", "-e", "-c", commands], env=activated)
+    shown = [
+        run(["bash", "-e", "-c", commands], env=activated) for commands in blocks("docs/tutorial.md", "sh")
+    ]
+    assert "Verdict: ship results/warehouse/best/seed0/step1/model" in shown[1].stdout
+    scope = {}
     for code in blocks("docs/tutorial.md", "python"):
-        exec(code, scope := {})
+        exec(code, scope)
+    assert scope["table"].equals(pd.read_parquet("found.parquet"))
     assert scope["facts"]["classes"] == CLASSES[:5]
     assert len(scope["scores"])
     assert all(Path(name).exists() for name in ("labels.png", "drawn/000001.jpg", "review.json"))
     assert before == {path: path.stat().st_mtime_ns for path in Path("march").rglob("*")}
 
     last = pl.read_parquet("results/warehouse/metrics.parquet").filter(level="summary")
-    assert last.filter(scope="old", metric="Agreement")["value"].item() > 60
     assert last.filter(scope="new", metric="AP50")["value"].item() > 40
-    assert last.filter(scope="old", metric="AP").is_empty()

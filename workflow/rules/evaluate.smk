@@ -70,11 +70,37 @@ rule evaluate:
         RUN
 
 
-stage = plan.stage("agree")
+stage = plan.stage("assess")
 
 
-rule agree:
-    """Score a model against the previous model's detections."""
+rule assess:
+    """Tune a model's thresholds, and set it against the one before it."""
+    input:
+        before=stage.input("before"),
+        after=stage.input("after"),
+        truth=stage.input("truth"),
+        previous=stage.input("previous"),
+    output:
+        stage.marker,
+    log:
+        stage.log,
+    retries: 0
+    localrule: True
+    resources:
+        **stage.resources,
+    params:
+        **stage.params,
+    message:
+        MESSAGE
+    shell:
+        RUN
+
+
+stage = plan.stage("latency")
+
+
+rule latency:
+    """Time the last model beside the one before it."""
     input:
         before=stage.input("before"),
         after=stage.input("after"),
@@ -82,8 +108,7 @@ rule agree:
         stage.marker,
     log:
         stage.log,
-    retries: 0
-    localrule: True
+    threads: stage.threads
     resources:
         **stage.resources,
     params:

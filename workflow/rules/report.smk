@@ -53,7 +53,7 @@ rule publish:
     params:
         **PUBLISHING,
     shell:
-        PUBLISH + " 2>&1 | tee {log:q}"
+        PUBLISH + " 2>&1 | (" + TEE + ")"
 
 
 rule report:
@@ -72,7 +72,7 @@ rule report:
         program=plan.program,
         folder=lambda _: plan.folder,
     shell:
-        "{params.program} report {params.folder:q} 2>&1 | tee {log:q}"
+        "{params.program} report {params.folder:q} 2>&1 | (" + TEE + ")"
 
 
 rule guard:
@@ -91,4 +91,6 @@ rule guard:
         folder=lambda _: plan.folder,
         limit=plan.layout["max_ap_loss"],
     shell:
-        "{params.program} guard {params.folder:q} --max-loss {params.limit} 2>&1 | tee {log:q} && touch {output:q}"
+        "{params.program} guard {params.folder:q} --max-loss {params.limit} 2>&1 | ("
+        + TEE
+        + ") && touch {output:q}"

@@ -97,6 +97,11 @@ class FasterRCNN(Detector):
     def head(self) -> Any:
         return self.model.roi_head.bbox_head
 
+    def rows_of(self, key: str, weight: Tensor, outputs: list[int]) -> Tensor:
+        if "fc_cls" in key:
+            return weight[[*outputs, -1]]
+        return weight.unflatten(0, (-1, 4))[outputs].flatten(0, 1)
+
     def grown(self, key: str, old: Tensor, fresh: Tensor) -> Tensor:
         """A new class starts as the mean of the old ones, and the background's row moves to the end."""
         if "fc_cls" not in key:
@@ -178,8 +183,8 @@ def load_two_stage(model: Path) -> tuple[Card, FasterRCNN]:
     card, detector = folder.load(model)
     if not isinstance(detector, FasterRCNN):
         raise UserError(f"{model} is a {card.detector} model, which has no regions. This needs faster_rcnn.")
-    if card.branches:
+    if not card.is_plain:
         raise UserError(
-            f"{model} has branches, whose classes have no regions. This needs a plain faster_rcnn."
+            f"{model} has branches or edited classes, which have no regions. This needs a plain faster_rcnn."
         )
     return card, detector

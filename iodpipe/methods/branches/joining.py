@@ -38,7 +38,7 @@ def join(previous: Path, added: Path, labels: pl.DataFrame | None, out: Path) ->
     card = old_card.model_copy(
         update={"groups": [*old_card.groups, new], "provenance": own.provenance | {"join": provenance()}}
     )
-    if own.branches:
+    if not own.is_plain:
         raise UserError(f"{added} must be a model without branches.")
     # All parts of a model see one image, at the size that the newest has trained on.
     recipe = card.recipe.model_copy(update=own.recipe.model_dump(include={"image_size", "short_side"}))
@@ -122,7 +122,7 @@ class _Joiner:
             fitting.fit_arbiter(branch.junction, every)
         earlier = list(self.old.branches) if isinstance(self.old, Branched) else []
         card = self.card.model_copy(update={"branches": [*self.card.branches, entry]})
-        return card, Branched(base, [*earlier, branch])
+        return card, Branched(base, [*earlier, branch], card)
 
 
 def _shared_stages(base: Detector, weights: dict[str, Tensor]) -> int:

@@ -16,9 +16,12 @@ class Student(Part):
         if not (step.start and step.start.branched):
             return
         if step.method.needs_two_stages:
-            raise UserError(f"methods: {step.method.name} needs a start model without branches. Use `best`.")
+            raise UserError(
+                f"methods: {step.method.name} needs a start model without branches or edited classes. "
+                "Use `best`."
+            )
         step.notices.append(
-            f"{step.method.name} trains one model without branches, and must learn their classes again."
+            f"{step.method.name} trains one plain model, and must learn any branch's classes again."
         )
 
     def plan(self, step: "StepPlan") -> None:
