@@ -23,15 +23,16 @@ def check(
     from iodpipe.data.readers import read_listing
     from iodpipe.messages.printing import print_table
 
-    sets = {
-        path: Dataset.from_listing(read_listing(path), check_images=True) for path in (source, val) if path
-    }
-    summaries = [data.summary() for data in sets.values()]
-    both = duplicates.partners(sets[source].images["image"], sets[val].images["image"]) if val else []
+    given = {"train": source} | ({"val": val} if val else {})
+    sets = [
+        Dataset.from_listing(read_listing(path, split), check_images=True) for split, path in given.items()
+    ]
+    summaries = [data.summary() for data in sets]
+    both = duplicates.partners(sets[0].images["image"], sets[1].images["image"]) if val else []
     if as_json:
         return print(json.dumps(summaries[0] | ({"val": summaries[-1], "in_both": both} if val else {})))
-    print(*(f"{path}: {data.headline()}" for path, data in sets.items()), sep="\n")
-    names = dict.fromkeys(name for data in sets.values() for name in data.classes)
+    print(*(f"{path}: {data.headline()}" for path, data in zip(given.values(), sets, strict=True)), sep="\n")
+    names = dict.fromkeys(name for data in sets for name in data.classes)
     rows = ([name, *(summary["classes"].get(name) for summary in summaries)] for name in names)
     print_table(["class", "boxes", "in --val"][: len(sets) + 1], rows)
     if val:

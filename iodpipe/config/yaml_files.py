@@ -1,5 +1,6 @@
 """Reading YAML that a user wrote."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +19,31 @@ def read_config(file: Path) -> dict[str, Any]:
     return content
 
 
-def load(text: str, origin: Path | str, loader: Any = yaml.SafeLoader) -> Any:
+def load(text: str, origin: Path | str, *, as_text: bool = False) -> Any:
+    """With `as_text`, every value is a string."""
+    loader: Any = yaml.BaseLoader if as_text else yaml.SafeLoader
     try:
-        _check(yaml.compose(text, loader), origin)
+        _check(yaml.compose(text, loader), origin, as_text)
         return yaml.load(text, loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise UserError(f"{origin} is not valid YAML: {error}") from None
 
 
-def _check(root: yaml.Node | None, origin: Path | str) -> None:
+def _check(root: yaml.Node | None, origin: Path | str, as_text: bool) -> None:
     pending, count = [root], 0
     while pending:
         if isinstance(node := pending.pop(), yaml.MappingNode):
             _refuse_repeated_keys(node, origin)
+        if (
+            isinstance(node, yaml.ScalarNode)
+            and not as_text
+            and node.tag.endswith(":int")
+            and re.fullmatch(r"0\d+", node.value)
+        ):
+            raise UserError(
+                f"{origin}, line {node.start_mark.line + 1}: YAML reads {node.value} as a number. "
+                "Put a name in quotes, and write a number without the leading zero."
+            )
         if isinstance(node, yaml.CollectionNode):
             pending += [part for item in node.value for part in (item if isinstance(item, tuple) else [item])]
             if (count := count + len(node.value)) > MOST_VALUES:

@@ -1,5 +1,7 @@
 """A data set as two tables, checked against its image files and cleaned."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -7,10 +9,12 @@ from typing import Any, Self
 import polars as pl
 
 from iodpipe.data import images, tables
+from iodpipe.data.boxes import CLIPPED, in_pixels, repaired
 from iodpipe.data.readers.listing import Box, Listing
 from iodpipe.data.tables import CORNERS
 from iodpipe.messages.errors import UserError, abridged
 
+Size = tuple[int, int]
 _LEFT_OUT = "left_out.parquet"
 _RAW = {
     "image": pl.String,
@@ -19,7 +23,6 @@ _RAW = {
     "crowd": pl.Boolean,
     "difficult": pl.Boolean,
 }
-_CLIPPED = {c: pl.col(c).clip(0, pl.col("width" if c[0] == "x" else "height")) for c in CORNERS}
 
 
 @dataclass(frozen=True)
@@ -38,16 +41,12 @@ class Dataset:
     @classmethod
     def from_listing(cls, listing: Listing, *, check_images: bool) -> Self:
         """Without `check_images`, only the images whose size the source doesn't state are opened."""
-        sized = _sized(listing.images, check_images)
         boxes = pl.DataFrame(
             {name: [box[i] for box in listing.boxes] for i, name in enumerate(Box._fields)}, _RAW
         )
+        sized = _sized(listing.images, boxes, check_images)
         boxes = boxes.join(sized, on="image", maintain_order="left")
-        if listing.fractions:
-            boxes = boxes.with_columns(
-                pl.col("x1", "x2") * pl.col("width"), pl.col("y1", "y2") * pl.col("height")
-            )
-        boxes, repairs = _repair(boxes)
+        boxes, repairs = repaired(in_pixels(boxes, fractions=listing.fractions))
         area = pl.col("area").fill_null((pl.col("x2") - pl.col("x1")) * (pl.col("y2") - pl.col("y1")))
         boxes = boxes.with_columns(area, score=1).pipe(tables.shaped, tables.ANNOTATIONS)
         return cls(sized, boxes, listing.classes, repairs)
@@ -76,7 +75,7 @@ class Dataset:
         """The boxes that a model trains on, clipped to their images."""
         boxes = self.boxes.filter(~pl.col("crowd"), ~pl.col("difficult"))
         sized = boxes.join(self.images, on="image", maintain_order="left")
-        return tables.shaped(sized.with_columns(**_CLIPPED), tables.ANNOTATIONS)
+        return tables.shaped(sized.with_columns(**CLIPPED), tables.ANNOTATIONS)
 
     @property
     def negatives(self) -> pl.DataFrame:
@@ -98,30 +97,44 @@ class Dataset:
         return "; ".join([counts, *repairs])
 
 
-def _sized(stated: dict[str, tuple[int, int] | None], check_images: bool) -> pl.DataFrame:
-    opened = [path for path, size in stated.items() if check_images or size is None]
+def _sized(stated: dict[str, Size | None], boxes: pl.DataFrame, check_images: bool) -> pl.DataFrame:
+    reach = boxes.group_by("image").agg(pl.col("x2", "y2").max())
+    doubtful = set() if check_images else _on_turned_size(_as_table(stated), reach)
+    opened = [path for path, size in stated.items() if check_images or size is None or path in doubtful]
     actual = dict(zip(opened, images.sizes(opened, decode=check_images), strict=True))
-    if differing := [path for path in opened if stated[path] not in (None, actual[path])]:
-        cases = [f"{path} is {actual[path]}, not {stated[path]}" for path in differing]
+    differing = [path for path in opened if stated[path] not in (None, actual[path])]
+    turned = [path for path in differing if stated[path] == actual[path][::-1] and images.is_turned(path)]
+    # Label Studio states the stored size, and draws on the upright image. Other tools draw on the stored one.
+    upright, stored = (
+        _on_turned_size(_as_table({at: one[at] for at in turned}), reach) for one in (stated, actual)
+    )
+    if turned and (stored or not upright):
+        raise UserError(
+            f"{len(turned)} image(s) are turned by their EXIF, and their labels state the unturned size: "
+            f"{abridged(turned)}. If the boxes are on the upright images, remove the stated sizes. "
+            "If not, remove the EXIF orientation."
+        )
+    if cases := [
+        f"{path} is {actual[path]}, not {stated[path]}" for path in sorted(set(differing) - set(turned))
+    ]:
         raise UserError(
             f"{len(cases)} image(s) don't have the (width, height) that their annotations state: "
             f"{abridged(cases)}. If they were resized or rotated after labelling, the boxes no longer fit: "
             "export both again. If only the stated sizes are wrong, correct or remove those."
         )
-    rows = [(path, *size) for path, size in (stated | actual).items() if size]
+    return _as_table(stated | actual)
+
+
+def _as_table(sizes: Mapping[str, Size | None]) -> pl.DataFrame:
+    rows = [(path, *size) for path, size in sizes.items() if size]
     return pl.DataFrame(rows, {"image": pl.String, "width": pl.Int32, "height": pl.Int32}, orient="row")
 
 
-def _repair(boxes: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
-    corner = {name: clipped.cast(pl.Float32) for name, clipped in _CLIPPED.items()}
-    filled = boxes.filter(corner["x2"] > corner["x1"], corner["y2"] > corner["y1"])
-    distinct = filled.unique(
-        ["image", "class_name", *CORNERS, "crowd", "difficult"], keep="first", maintain_order=True
-    )
-    # Rounding in the file puts many a box a hair outside, which isn't worth reporting.
-    outside = pl.max_horizontal((clipped - pl.col(name)).abs() for name, clipped in _CLIPPED.items()) > 0.01
-    return distinct, {
-        "clipped": distinct.filter(outside).height,
-        "dropped_empty": boxes.height - filled.height,
-        "dropped_duplicate": filled.height - distinct.height,
-    }
+def _on_turned_size(sizes: pl.DataFrame, reach: pl.DataFrame) -> set[str]:
+    """The images at hand whose boxes fit only if width and height are swapped."""
+
+    def fit(width: str, height: str) -> pl.Expr:
+        return (pl.col("x2") <= 1.02 * pl.col(width) + 1) & (pl.col("y2") <= 1.02 * pl.col(height) + 1)
+
+    found = sizes.join(reach, on="image").filter(~fit("width", "height"), fit("height", "width"))
+    return set(filter(os.path.exists, found["image"]))

@@ -36,6 +36,8 @@ class Fingerprint:
     """Of the images with no box at all, if there are any."""
     place: str = ""
     """Of the path of that folder. It is empty where the other digests hold the path, as in format 1."""
+    changed: bool = False
+    """Whether this source has ever read otherwise."""
     snapshot: str = ""
     """The file by which a job can tell that the images are unchanged."""
 
@@ -56,17 +58,19 @@ class Fingerprint:
         return Fingerprint(key, key, by_class, image_count, list(empty))
 
 
-def fingerprint(source: Path, version: int, *, unlabelled: bool = False) -> Fingerprint | None:
+def fingerprint(source: Path, version: int, split: str = "train") -> Fingerprint | None:
     """Reads the data only if a file's stamp has changed. Once it is gone, its last value stands.
 
-    `version` is that of the stage `ingest`.
+    `version` is that of the stage `ingest`. The `split` "unlabelled" is a folder's images alone.
     """
-    memo = Memo(source, version, *["unlabelled"] * unlabelled)
+    memo = Memo(source, version, *[split] * (split != "train"))
+    if not memo.known and split in ("val", "test"):  # Format 1 had one record for every split.
+        memo.take_over(Memo(source, version))
     gone = bool(memo.known) and (not source.exists() or _only_remains(source, memo))
     if not (gone or memo.holds):
         if not source.exists():
             return None
-        _read(source, memo, unlabelled)
+        _read(source, memo, split)
     files = {path: content for path, (content, _) in memo.hashed.items()}
     return Fingerprint(**memo.known["value"], files=files, gone=gone, snapshot=memo.known["snapshot"])
 
@@ -77,25 +81,30 @@ def _only_remains(source: Path, memo: Memo) -> bool:
         return False
     known = memo.stamps
     files = {*filter(os.path.isfile, known), *(str(path) for path in source.rglob("[!.]*") if path.is_file())}
-    same = all(known.get(path, [])[:2] == snapshots.stamp(path)[:2] for path in files)
-    appeared = any(not then and os.path.exists(path) for path, then in known.items())
-    return same and not appeared
+    return all(known.get(path, [])[:2] == snapshots.stamp(path)[:2] for path in files)
 
 
-def _read(source: Path, memo: Memo, unlabelled: bool) -> None:
+def _read(source: Path, memo: Memo, split: str) -> None:
     # Imported here, since a run on unchanged data needs no table library.
     from iodpipe.data.dataset import Dataset
+    from iodpipe.data.images import is_stretched
     from iodpipe.data.readers import images_alone, read_listing
 
-    listing = (images_alone if unlabelled else read_listing)(source)
+    listing = images_alone(source) if split == "unlabelled" else read_listing(source, split)
     data = Dataset.from_listing(listing, check_images=not all(map(os.path.exists, listing.images)))
     hashed = snapshots.take(listing.images, memo.hashed)
     hashes = {path: content for path, (content, _) in hashed.items()}
     root, (prefix, stored) = _root(hashes), _in_format_1(hashes)
+    deep = (path for path in hashes if path.lower().endswith((".png", ".tif", ".tiff")))
+    if prefix is not None and any(map(is_stretched, deep)):  # Format 1 lost their contrast.
+        hashes = {path: f"{content} stretched" for path, content in hashes.items()}
     value = _digests(data, hashes, {path: (prefix or "") + path.removeprefix(root) for path in hashes})
     if stored.get("whole") == value["whole"]:
         value = stored  # Format 1 left negatives out, and its models stand until the data changes.
-    memo.keep(value | {"place": "" if prefix == root else digest(root)}, [source, *listing.files], hashed)
+    before = memo.known.get("value", value)
+    changed = before["whole"] != value["whole"] or before.get("changed", False)
+    value |= {"place": "" if prefix == root else digest(root), "changed": changed}
+    memo.keep(value, [source, *listing.files], hashed)
 
 
 def _root(paths: Iterable[str]) -> str:

@@ -11,17 +11,39 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from iodpipe.data import pixels, tables
+from iodpipe.data import folders, pixels, tables
 from iodpipe.messages.errors import UserError
 
-SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".gif",
+    ".jp2",
+    ".pgm",
+    ".ppm",
+}
+UNREAD_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm", ".exr", ".psd"}
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF", "GIF", "JPEG2000", "PPM")
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".ts"}
 MAX_PIXELS = 80_000_000
 _AT_ONCE = 32  # For each task of a thread, which has its own cost in time and memory.
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+    """Even one of a type that we don't read, so that it is named and not overlooked."""
+    return (path.suffix.lower() in SUFFIXES or is_unread(path)) and not path.name.startswith(".")
+
+
+def is_unread(path: Path) -> bool:
+    return path.suffix.lower() in UNREAD_SUFFIXES
 
 
 def is_video(path: str | Path) -> bool:
@@ -29,7 +51,7 @@ def is_video(path: str | Path) -> bool:
 
 
 def in_folder(folder: Path, *, videos: bool = False) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if is_image(path) or (videos and is_video(path)))
+    return [path for path in folders.walk(folder).files if is_image(path) or (videos and is_video(path))]
 
 
 def listed(source: Path, *, videos: bool = False) -> list[str]:
@@ -81,6 +103,17 @@ def decode(path: str) -> np.ndarray:
         return np.asarray(pixels.upright_rgb(image))
 
 
+def is_turned(path: str) -> bool:
+    with opened(path) as image:
+        return pixels.upright_size(image) != image.size
+
+
+def is_stretched(path: str) -> bool:
+    """Whether its values are a sensor's, which get their contrast from their own range."""
+    with opened(path) as image:
+        return (levels := pixels.deep_levels(image)) is not None and not pixels.fills_16_bits(levels)
+
+
 def thumbnail(path: str, side: int) -> Image.Image:
     """Grey and square."""
     with opened(path) as image:
@@ -99,9 +132,22 @@ def opened(path: str) -> Iterator[Image.Image]:
     """A fault in the block names the file."""
     require_plain_name(path)
     try:
-        with Image.open(path) as image:
+        if os.path.splitext(path)[1].lower() in UNREAD_SUFFIXES and os.path.exists(path):
+            raise Image.UnidentifiedImageError  # Of a raw file, Pillow would take the small preview.
+        with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width} × {image.height} is over the limit of {MAX_PIXELS:,} pixels")
+            pixels.forget_xmp_orientation(image)
             yield image
+    except Image.UnidentifiedImageError:
+        raise UserError(f"{path}: {_why_unknown(path)}") from None
     except (OSError, SyntaxError, ValueError, RuntimeError, Image.DecompressionBombError) as error:
         raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _why_unknown(path: str) -> str:
+    with open(path, "rb") as file:
+        kind = "HEIC" if file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1") else None
+    if kind or is_unread(Path(path)):
+        return f"we don't read {kind or Path(path).suffix[1:].upper()} images. Convert it to JPEG or PNG"
+    return "it is damaged, or no image of a type that we read"

@@ -1,5 +1,8 @@
 """From an open image to upright 8-bit RGB. Pillow decides size, orientation and pixels everywhere."""
 
+import re
+from typing import Any
+
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -33,14 +36,19 @@ def orientation(image: Image.Image) -> int:
     return exif.get(ExifTags.Base.Orientation, 1)
 
 
+def forget_xmp_orientation(image: Image.Image) -> None:
+    """Pillow has applied it to a TIFF's size on opening, and would turn the pixels on loading."""
+    tags, key = getattr(image, "tag_v2", None), ExifTags.Base.Orientation
+    if tags and key not in tags and image.getexif().pop(key, None):
+        image._size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+
+
 def upright_size(image: Image.Image) -> tuple[int, int]:
     return image.size[::-1] if orientation(image) in _QUARTER_TURNS else image.size
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     turn = _TURNS.get(orientation(image))
-    if image.format == "TIFF":
-        image.info.pop("xmp", None)
     if (levels := deep_levels(image)) is not None:
         image = Image.fromarray(in_8_bits(levels))
     image.load()
@@ -53,7 +61,20 @@ def deep_levels(image: Image.Image) -> np.ndarray | None:
     """The values of an image that has more than 8 bits for each, and isn't loaded yet."""
     if image.mode[0] in "IF":
         return np.asarray(image)
-    return None
+    if image.mode not in ("RGB", "RGBA") or not (tiles := getattr(image, "tile", None)):
+        return None
+    if not re.search(r"RGB.?;16[BLN]", str(tiles[0].args)) or not image.filename:  # type: ignore[attr-defined]
+        return None
+    # Pillow keeps only the high byte of a 16-bit colour. Told the other byte order, it gives the low one.
+    with Image.open(image.filename) as again:  # type: ignore[attr-defined]
+        again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in again.tile]
+        return (np.asarray(image).astype(np.uint16) << 8 | np.asarray(again))[..., :3]
+
+
+def _other_byte_order(arguments: Any) -> Any:
+    if isinstance(arguments, tuple):
+        return _other_byte_order(arguments[0]), *arguments[1:]
+    return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
 
 
 def fills_16_bits(levels: np.ndarray) -> bool:

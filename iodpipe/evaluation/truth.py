@@ -44,7 +44,7 @@ def read_truth(source: Path) -> tuple[Dataset, Listing]:
     source = source.parent if source.name == "boxes.parquet" else source
     if (source / "boxes.parquet").is_file():
         return Dataset.load(source), Listing()
-    listing = read_listing(source)
+    listing = read_listing(source, "val")
     return Dataset.from_listing(listing, check_images=False), listing
 
 

@@ -35,7 +35,8 @@ class Curriculum:
     def __init__(self, jobs: Jobs, config: Experiment, sources: DatasetIndex, ungrouped: list[str]) -> None:
         self._jobs, self._config, self.groups = jobs, config, sources.groups
         self._complete = config.complete_steps
-        self.data = DataSets(jobs, config, sources, ungrouped).by_step
+        sets = DataSets(jobs, config, sources, ungrouped)
+        self.data, self.notices = sets.by_step, sets.notices
         self.steps: dict[int, Step] = {}
         """Without step 0, if that is a start model whose images are not given."""
         self.new_boxes: dict[int, Input] = {}

@@ -34,8 +34,9 @@ class DataSets:
     def __init__(self, jobs: Jobs, config: Experiment, sources: DatasetIndex, ungrouped: list[str]) -> None:
         """Data with one of the keys `ungrouped` keeps the hold-out that its models were trained with."""
         self._jobs, self._config, self._sources, self._ungrouped = jobs, config, sources, ungrouped
+        self.notices: list[str] = []
         self._whole = [
-            {split: self._ingest(self._title(index, split), seen) for split, seen in splits.items()}
+            {split: self._ingest(self._title(index, split), seen, split) for split, seen in splits.items()}
             for index, splits in enumerate(sources.data)
         ]
         self.by_step: list[dict[str, Ingested]] = []
@@ -124,7 +125,7 @@ class DataSets:
     def _title(self, index: int, what: str) -> str:
         return f"step {index} {what}" if self._config.batches else what
 
-    def _ingest(self, title: str, seen: SourceInfo) -> Ingested:
+    def _ingest(self, title: str, seen: SourceInfo, split: str) -> Ingested:
         (source, fingerprint), jobs = seen, self._jobs
         expected = None
         if isinstance(source, Scenes):
@@ -137,6 +138,13 @@ class DataSets:
             file = copy / PUBLIC[source.dataset].splits[source.split].source
         else:
             file, expected = as_input(seen), Input((fingerprint.whole,), "")
-        folder = jobs.add("ingest", f"{title} data", source=file, fingerprint=expected)
+        folder = jobs.add(
+            "ingest", f"{title} data", source=file, fingerprint=expected, split=Input((split,), "")
+        )
+        if fingerprint.changed and not folder.stored:
+            self.notices.append(
+                f"{source} has changed since the last run: it was edited, or an earlier release misread it. "
+                "What depends on the change is made again."
+            )
         images = (folder / "images.parquet").narrowed(STAGES["ingest"].version, fingerprint.images)
         return Ingested(folder, Images(images, fingerprint.image_count), fingerprint)

@@ -65,7 +65,7 @@ class Indexer:
     """Looks at each source once, however many scenarios and detectors use it."""
 
     def __init__(self) -> None:
-        self._seen: dict[Source, Fingerprint | None] = {}
+        self._seen: dict[tuple[Source, str], Fingerprint | None] = {}
 
     def index(self, config: Experiment, start: FirstModel | None) -> DatasetIndex:
         found = self._of_batches(config, start) if config.batches else self._of_one_data_set(config)
@@ -106,7 +106,7 @@ class Indexer:
             found.data.append(splits)
             if batch.unlabelled:
                 folder = config.data_root / batch.unlabelled
-                if not (images := fingerprint(folder, STAGES["ingest"].version, unlabelled=True)):
+                if not (images := fingerprint(folder, STAGES["ingest"].version, "unlabelled")):
                     found.absent.append(folder)
                 found.unlabelled[step] = SourceInfo(
                     folder, images or Fingerprint.of_recipe(str(folder), [], 1)
@@ -121,19 +121,19 @@ class Indexer:
     def _splits(self, sources: dict[str, Source], stand_in_classes: list[str], found: DatasetIndex) -> Splits:
         splits = {}
         for split, source in sources.items():
-            if not (value := self._identify(source)):
+            if not (value := self._identify(source, split)):
                 found.absent.append(Path(str(source)))
                 value = Fingerprint.of_recipe(str(source), stand_in_classes, 1)
             splits[split] = SourceInfo(source, value)
         return splits
 
-    def _identify(self, source: Source) -> Fingerprint | None:
-        if source not in self._seen:
-            self._seen[source] = _identify(source)
-        return self._seen[source]
+    def _identify(self, source: Source, split: str) -> Fingerprint | None:
+        if (source, split) not in self._seen:
+            self._seen[source, split] = _identify(source, split)
+        return self._seen[source, split]
 
 
-def _identify(source: Source) -> Fingerprint | None:
+def _identify(source: Source, split: str) -> Fingerprint | None:
     if isinstance(source, Scenes):
         from iodpipe.data.scenes import CLASSES
 
@@ -145,7 +145,7 @@ def _identify(source: Source) -> Fingerprint | None:
     if isinstance(source, Public):
         data, key = PUBLIC[source.dataset], digest(STAGES["download"].version, source.model_dump())
         return Fingerprint.of_recipe(key, data.classes, data.splits[source.split].images)
-    return fingerprint(source, STAGES["ingest"].version)
+    return fingerprint(source, STAGES["ingest"].version, split)
 
 
 def _stand_in_classes(config: Experiment) -> list[str]:

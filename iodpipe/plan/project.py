@@ -130,7 +130,7 @@ class Project:
             f"{at} doesn't exist (looked from {Path.cwd()}). Correct it, or `data_root`."
             for at in sources.absent
         )
-        self.notices |= dict.fromkeys(sources.notices + plan.notices)
+        self.notices |= dict.fromkeys(sources.notices + plan.curriculum.notices + plan.notices)
         self.errors |= dict.fromkeys(absent if sources.absent else plan.errors)
         self.curricula.append(plan.curriculum)
         self.parts.append((config, sources, variant))

@@ -14,7 +14,7 @@ class Range(NamedTuple):
     max: float | None = None
 
 
-SOURCE_HELP = "A COCO JSON file, a VOC split list or folder of XML files, or a YOLO images folder or list."
+SOURCE_HELP = "A COCO JSON file, a data.yaml, a VOC or YOLO list, or a folder of VOC, YOLO or LabelMe files."
 
 Model = Annotated[Path, "A model folder."]
 Images = Annotated[Path, "A folder of images, one image, or a table with an `image` column."]

@@ -2,7 +2,7 @@
 
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from iodpipe.messages.errors import UserError
 from iodpipe.messages.progress import log
@@ -46,6 +46,7 @@ def ingest(
     source: Annotated[Path, SOURCE_HELP],
     *,
     out: Path,
+    split: Annotated[Literal["train", "val", "test"], "Of a source that holds several."] = "train",
     fingerprint: Annotated[str | None, "Fail unless the data still has this digest."] = None,
 ) -> None:
     """Turn a data set into images.parquet and boxes.parquet."""
@@ -53,10 +54,12 @@ def ingest(
     from iodpipe.data.dataset import Dataset
     from iodpipe.data.readers import read_listing
 
-    data = Dataset.from_listing(read_listing(source), check_images=True)
+    data = Dataset.from_listing(read_listing(source, split), check_images=True)
     version = STAGES["ingest"].version
     # Otherwise the store would keep the new content under the old content's digest.
-    if fingerprint and not ((now := identity.fingerprint(source, version)) and now.whole == fingerprint):
+    if fingerprint and not (
+        (now := identity.fingerprint(source, version, split)) and now.whole == fingerprint
+    ):
         raise UserError(f"{source} has changed since this run was planned. Start the run again.")
     data.save(out)
     log.info(data.headline())

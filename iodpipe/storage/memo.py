@@ -40,6 +40,11 @@ class Memo:
     def holds(self) -> bool:
         return bool(self.hashed) and all(stamp(path) == then for path, then in self.stamps.items())
 
+    def take_over(self, other: "Memo") -> None:
+        """What format 1 knew under another key."""
+        if other.known.get("format") == 1:
+            self.known = other.known
+
     def keep(self, value: Any, looked_at: Iterable[str | Path], hashed: Snapshot) -> None:
         stamps = {str(path): settled(stamp(path), self._opened_at) for path in looked_at}
         snapshot, self.hashed = str(snapshots.keep(hashed)), hashed
@@ -63,4 +68,4 @@ def _from_format_1(known: dict[str, Any]) -> dict[str, Any]:
     """Its stamps have no ctime, so whatever still exists is read once more."""
     stamps = {path: then or [] for path, then in known["stamps"].items()}
     hashed = {path: (content, stamps.pop(path)) for path, content in known.pop("hashes", {}).items()}
-    return known | {"stamps": stamps, "snapshot": str(snapshots.keep(hashed))}
+    return known | {"format": 1, "stamps": stamps, "snapshot": str(snapshots.keep(hashed))}

@@ -3,6 +3,7 @@
 That ran on Python 3.12, torch 2.11, NumPy 2.4 and OpenCV 4. The images are generated scenes.
 """
 
+import json
 import os
 import shutil
 import tarfile
@@ -20,7 +21,7 @@ from iodpipe.inference.detect import detect
 from iodpipe.plan.project import Project
 from iodpipe.storage.digests import file_hash
 from tests.programs import snakemake
-from tests.samples import make_scenes
+from tests.samples import edit_json, make_scenes
 from tests.stages import call, run_plan
 
 
@@ -76,6 +77,16 @@ def test_moved_data_trains_nothing_and_the_model_folder_loses_its_features(confi
         "weights.safetensors",
     ]
     assert Project(start, Path("x")).jobs.keys() == planned
+
+
+def test_data_that_it_misread_is_announced_as_changed(config):
+    """Its record is altered, as if it had read other boxes from the same files."""
+    for file in Path("results/_store/sources").glob("*.json"):
+        if "new" in json.loads(file.read_text())["source"]:
+            edit_json(file, lambda record: record["value"].update(whole="other"))
+    shutil.rmtree("results/_store/ingest")
+    notices = [notice for notice in Project(config, Path("gfl.yaml")).notices if "misread" in notice]
+    assert [notice.split()[0] for notice in notices] == ["data/new/annotations.json"]
 
 
 def test_every_table_opens_whole():

@@ -2,24 +2,36 @@
 
 import math
 import os
+import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
-from iodpipe.data.readers.listing import Box, Listing, above, portable, stated_size
+from iodpipe.data.folders import composed, within
+from iodpipe.data.readers.listing import Box, Listing, above, portable, stated_size, turned
 from iodpipe.messages.errors import UserError
 from iodpipe.runtime.bulk import without_collection
 from iodpipe.storage.files import MIB, read_text
 
 MAX_BYTES = 4096 * MIB
+_OTHER_FORMATS = " From Label Studio or another tool, export as COCO. For LabelMe's files, give their folder."
 
 
 class _Image(msgspec.Struct, gc=False):
     id: int | str
-    file_name: str
+    file_name: str = ""
+    coco_url: str | None = None
     width: float | None = None
     height: float | None = None
+
+    @property
+    def name(self) -> Path:
+        """LVIS has only an address, whose last two parts are the path. It is never fetched."""
+        return portable(self.file_name or "/".join((self.coco_url or "").split("/")[-2:]))
 
 
 class _Category(msgspec.Struct):
@@ -41,7 +53,13 @@ class _Located(msgspec.Struct, gc=False):
 
 class _Annotation(_Located):
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
+    attributes: Any = None
+
+    @property
+    def degrees(self) -> float:
+        angle = self.attributes.get("rotation") if isinstance(self.attributes, dict) else 0
+        return angle if isinstance(angle, int | float) else 0
 
 
 class _Result(_Located):
@@ -59,19 +77,22 @@ def read(path: Path) -> Listing:
     content = _decode(path, _File, "COCO annotation")
     # COCO's evaluation breaks ties of score by image id.
     images = sorted(content.images, key=lambda image: (isinstance(image.id, str), image.id))
-    locations, looked_at = _locate(path, [portable(image.file_name) for image in images])
+    locations, looked_at = _locate(path, [image.name for image in images])
     categories = sorted(content.categories, key=lambda kind: (isinstance(kind.id, str), kind.id))
     listing = Listing(
         images={at: stated_size(i.width, i.height) for i, at in zip(images, locations, strict=True)},
         image_ids=_by_id(path, "image", [(i.id, at) for i, at in zip(images, locations, strict=True)]),
-        class_ids=_by_id(path, "category", [(kind.id, str(kind.name).strip()) for kind in categories]),
+        class_ids=_by_id(
+            path, "category", [(kind.id, composed(str(kind.name).strip())) for kind in categories]
+        ),
         files=[path, *looked_at],
     )
     content.annotations.reverse()
     for index in range(len(content.annotations)):
         box = content.annotations.pop()  # So that no box is held twice.
         names = _names(listing, box, path, "annotation", index)
-        listing.boxes.append(Box(*names, *box.corners, box.area or None, bool(box.iscrowd)))
+        corners = turned(*box.corners, box.degrees) if box.attributes else box.corners
+        listing.boxes.append(Box(*names, *corners, box.area or None, bool(box.iscrowd)))
 
     # Roboflow lists the data set's title as a category, without boxes, that is the parent of the others.
     titles = {kind.supercategory for kind in categories if kind.supercategory != kind.name}
@@ -94,7 +115,10 @@ def _decode[T](path: Path, shape: type[T], kind: str) -> T:
     try:
         return msgspec.json.decode(read_text(path, MAX_BYTES), type=shape, strict=False)
     except msgspec.DecodeError as error:
-        raise UserError(f"{path} is not a valid {kind} file: {error}.") from None
+        hint = (
+            _OTHER_FORMATS if shape is _File and re.search("got `array`$|field `images`$", str(error)) else ""
+        )
+        raise UserError(f"{path} is not a valid {kind} file: {error}.{hint}") from None
 
 
 def _names(listing: Listing, box: _Located, path: Path, kind: str, index: int) -> tuple[str, str]:
@@ -126,20 +150,25 @@ def _locate(path: Path, names: list[Path]) -> tuple[list[str], list[Path]]:
     split = path.stem.removeprefix("instances_")
     here, root = path.parent, above(path, 2)
     folders = [  # On a tie the first wins, so those that may belong to another batch come last.
-        *(here / split, here, here / "images"),
+        *(here / split, here, here / "images", here / "data", here / "JPEGImages"),
         *(root / split, root / "images" / split, root / "images", root),
     ]
     sample = names[:: max(1, len(names) // 50)]
-    # An exporter may have recorded the path on its own machine; then only the last part is of use.
-    places = [(folder, whole) for whole in (True, False) for folder in folders]
+    # An exporter may have recorded a path on its own machine, or an address. Then only the end is of use.
+    forms: list[Callable[[Path], str]] = [
+        str,
+        lambda name: name.name,
+        lambda name: portable(unquote(name.name)).name,
+    ]
     hits = Counter(
-        (folder, whole)
-        for folder, whole in places
+        (folder, form)
+        for form in forms
+        for folder in folders
         for name in sample
-        if (folder / (name if whole else name.name)).is_file()
+        if os.path.isfile(within(folder, form(name)))
     )
-    folder, whole = hits.most_common(1)[0][0] if hits else (here, True)
-    if not whole and len({name.name for name in names}) < len(set(names)):
-        whole = True  # Two images would become one.
+    folder, form = hits.most_common(1)[0][0] if hits else (here, forms[0])
+    if form is not forms[0] and len(set(map(form, names))) < len(set(names)):
+        form = forms[0]  # Two images would become one.
     looked_at = [place / part for place in folders for name in sample[:1] for part in (name, name.name)]
-    return [os.path.normpath(folder / (name if whole else name.name)) for name in names], looked_at
+    return [within(folder, form(name)) for name in names], looked_at

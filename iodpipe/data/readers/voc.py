@@ -1,22 +1,19 @@
 """PASCAL VOC: one XML file per image, as a folder or through a split list."""
 
 import math
-from collections import defaultdict
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from iodpipe.data import images
-from iodpipe.data.readers.listing import Box, Listing, above, portable, stated_size
-from iodpipe.messages.errors import UserError
+from iodpipe.data import folders, images
+from iodpipe.data.readers.listing import Box, Listing, above, by_stem, portable, stated_size, turned
+from iodpipe.messages.errors import UserError, abridged
 from iodpipe.storage.files import MIB, read_lines, require_small
 
 MAX_BYTES = 16 * MIB
-
-
-def files_in(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.iterdir() if p.suffix.lower() == ".xml" and not p.name.startswith("."))
+_IMAGE_FOLDERS = ("JPEGImages", "images", "data")
 
 
 def annotations_for(split_list: Path) -> Path:
@@ -24,57 +21,118 @@ def annotations_for(split_list: Path) -> Path:
     return above(split_list, 3) / "Annotations"
 
 
-def read_folder(folder: Path) -> Listing:
-    return _read(folder, files_in(folder), [])
+def read_folder(folder: Path, files: list[Path]) -> Listing:
+    pictures = _Pictures(folder)
+    listing = _read(files, pictures)
+    own = {Path(image).parent for image in listing.images}
+    listing.note_unlabelled((image for image in pictures.all if image.parent in own), "XML")
+    return listing
 
 
 def read_split(path: Path) -> Listing:
     folder = annotations_for(path)
-    by_stem = {file.stem: file for file in files_in(folder)}
+    files = folders.walk(folder).with_suffix(".xml")
+    by_name = {folders.composed(str(file.relative_to(folder).with_suffix(""))): file for file in files}
     chosen = []
     for number, line in read_lines(path):
-        if line not in by_stem:
+        if not (file := by_name.get(folders.composed(str(portable(line))))):
             raise UserError(
                 f"{path}, line {number}: there is no {folder / line}.xml. Correct or remove the line."
             )
-        chosen.append(by_stem[line])
-    return _read(folder, list(dict.fromkeys(chosen)), [path])
+        chosen.append(file)
+    listing = _read(list(dict.fromkeys(chosen)), _Pictures(folder))
+    listing.files.append(path)
+    return listing
 
 
-def _read(folder: Path, files: list[Path], lists: list[Path]) -> Listing:
-    folders = [folder, above(folder) / "JPEGImages", above(folder) / "images"]
-    by_stem: dict[str, list[Path]] = defaultdict(list)
-    for place in filter(Path.is_dir, folders):
-        for path in sorted(filter(images.is_image, place.iterdir())):
-            by_stem[path.stem].append(path)
-
-    listing = Listing(files=[*lists, *folders, *files])
-    for file in files:
-        root = _parse(file)
-        # Renaming a pair of files leaves the old name inside the XML, so the XML's own name comes first.
-        stated = portable(_text(root, "filename") or f"{file.stem}.jpg")
-        matches = by_stem.get(file.stem) or by_stem.get(stated.stem) or [folders[1] / stated.name]
-        image = str(next((path for path in matches if path.name == stated.name), matches[0]))
-        width, height = (_number(file, root, f"size/{side}", "0") for side in ("width", "height"))
-        listing.images[image] = stated_size(width, height)
-        listing.boxes += [
-            _box(file, index, image, item) for index, item in enumerate(root.findall("object"), 1)
-        ]
+def read_pairs(path: Path) -> Listing:
+    """PaddleDetection's list, with an image and its XML file on each line."""
+    listing = Listing(files=[path])
+    for number, line in read_lines(path):
+        if len(pair := line.split()) != 2:
+            raise UserError(
+                f"{path}, line {number} must be an image's path and its XML file's, without spaces."
+            )
+        image, file = (folders.within(path.parent, portable(name)) for name in pair)
+        _add(listing, Path(file), _parse(Path(file)), image)
     listing.classes = sorted({box.class_name for box in listing.boxes})
     return listing
+
+
+class _Pictures:
+    """The images in a folder of XML files, or else in the usual folders beside it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.places = folder, [folder, *(above(folder) / name for name in _IMAGE_FOLDERS)]
+        self.all: list[Path] = []
+        for tree in map(folders.walk, filter(Path.is_dir, self.places)):
+            self.all += filter(images.is_image, tree.files)
+            self.places = [*self.places, *tree.folders]
+            if self.all:
+                break
+        self._named = by_stem(self.all)
+
+    def of(self, file: Path, stated: Path) -> list[Path]:
+        """Renaming a pair of files leaves the old name inside the XML, so the XML's own name comes first."""
+        options = next(
+            filter(None, (self._named.get(folders.composed(at.stem)) for at in (file, stated))), []
+        )
+
+        def fit(image: Path) -> tuple[bool, int, bool]:
+            theirs, ours = ({folders.composed(part) for part in at.parent.parts} for at in (image, file))
+            return image.parent == file.parent, -len(theirs ^ ours), image.name == stated.name
+
+        best = max(map(fit, options), default=None) if len(options) > 1 else None
+        return [image for image in options if best is None or fit(image) == best]
+
+
+def _read(files: list[Path], pictures: _Pictures) -> Listing:
+    listing, strays, claimed = Listing(files=list(pictures.places)), [], dict[str, Path]()
+    for file in files:
+        root = _parse(file)
+        stated = portable(_text(root, "filename") or f"{file.stem}.jpg")
+        options = pictures.of(file, stated)
+        if root.tag != "annotation":
+            if options or len(files) == 1:
+                raise UserError(
+                    f"{file} is not a VOC file: its root is <{root.tag}>. From CVAT, export as COCO."
+                )
+            strays.append(str(file))
+            continue
+        if len({image.parent for image in options}) > 1:
+            raise UserError(
+                f"{file} could be of {abridged(list(map(str, options)))}. Put it beside its image."
+            )
+        image = str(options[0] if options else pictures.places[1] / stated.name)
+        if claimed.setdefault(image, file) != file:
+            raise UserError(f"{claimed[image]} and {file} both label {image}. Keep one.")
+        _add(listing, file, root, image)
+    listing.classes = sorted({box.class_name for box in listing.boxes})
+    listing.notes += [f"{abridged(strays, 3)} aren't VOC files, and aren't read."] * bool(strays)
+    return listing
+
+
+def _add(listing: Listing, file: Path, root: Element, image: str) -> None:
+    listing.images[image] = stated_size(
+        *(_number(file, root, f"size/{side}", "0") for side in ("width", "height"))
+    )
+    listing.boxes += [_box(file, index, image, item) for index, item in enumerate(root.findall("object"), 1)]
+    listing.files.append(file)
 
 
 def _parse(file: Path) -> Element:
     require_small(file, MAX_BYTES)
     try:
-        root = ElementTree.fromstring(file.read_bytes())
+        return ElementTree.fromstring(content := file.read_bytes())
     except DefusedXmlException:
         raise UserError(f"{file} declares XML entities, which are refused. Remove its DOCTYPE.") from None
-    except (ParseError, LookupError, ValueError) as error:
-        raise UserError(f"{file} is not valid XML: {error}.") from None
-    if root.tag != "annotation":
-        raise UserError(f"{file} is not a VOC file: its root is <{root.tag}>, not <annotation>.")
-    return root
+    except (LookupError, ValueError):
+        declared = b"".join(re.findall(rb"encoding=.([\w-]+)", content[:200])).decode()
+        raise UserError(
+            f"{file} is in the encoding {declared}, which we don't read. Save it as UTF-8."
+        ) from None
+    except ParseError as error:
+        raise UserError(f"{file} is not valid XML: {error}. If it isn't UTF-8, save it so.") from None
 
 
 def _box(file: Path, index: int, image: str, item: Element) -> Box:
@@ -82,10 +140,16 @@ def _box(file: Path, index: int, image: str, item: Element) -> Box:
     if not (name := _text(item, "name")):
         raise UserError(f"{place} has no <name>. Give it its class.")
     x1, y1, x2, y2 = (_number(place, item, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax"))
-    difficult = _text(item, "difficult").lower() in ("1", "true")
+    difficult = _text(item, "difficult").lower() in ("1", "1.0", "true")
+    (x1, x2), (y1, y2) = sorted((x1, x2)), sorted((y1, y2))
     # VOC counts pixels from 1 and includes both ends. Tools that count from 0 write a 0 at the border.
-    x1, y1 = (low - 1 if 1 <= low <= high else low for low, high in ((x1, x2), (y1, y2)))
-    return Box(image, name, x1, y1, x2, y2, difficult=difficult)
+    x1, y1 = (low - 1 if low >= 1 else low for low in (x1, y1))
+    degrees = (
+        _number(place, item, "attributes/attribute[name='rotation']/value", "0")
+        if item.find("attributes") is not None
+        else 0
+    )
+    return Box(image, folders.composed(name), *turned(x1, y1, x2, y2, degrees), difficult=difficult)
 
 
 def _text(element: Element, tag: str) -> str:

@@ -1,146 +1,160 @@
-"""YOLO: one text file per image, found from a folder or a list of images."""
+"""YOLO: one text file per image, found from folders or lists of images."""
 
 import math
 import os
 import re
+from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
 
-import yaml
+from iodpipe.data import folders, images
+from iodpipe.data.readers import yolo_rows
+from iodpipe.data.readers.listing import SOURCES, Box, Listing, portable
+from iodpipe.data.readers.yolo_names import Names, names_for
+from iodpipe.messages.errors import UserError, abridged
+from iodpipe.storage.files import read_lines
 
-from iodpipe.config import yaml_files
-from iodpipe.data import images
-from iodpipe.data.readers.listing import SOURCES, Box, Listing, above, portable
-from iodpipe.messages.errors import UserError
-from iodpipe.storage.files import read_lines, read_text
-
-NAME_FILES = ["data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names"]
-_LABEL = re.compile(rb"(\xef\xbb\xbf)?\s*\d+([ \t]+[-\d.e]+){4}")
+_LABEL = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+[-\d.e]+){4}")
+_IMAGE_FOLDERS = ("images", "Images", "JPEGImages")
 
 
-def read_folder(folder: Path) -> Listing:
-    listing = _read(folder, images.in_folder(folder))
-    known = set(listing.files)
-    label_folders = {file.parent for image in listing.images for file in _label_files(Path(image))}
-    others = (
-        file
-        for place in sorted(filter(Path.is_dir, label_folders))
-        for file in sorted(place.glob("*.[tT][xX][tT]"))
+def read(
+    source: Path, parts: list[Path], names_file: Path | None = None, tree: folders.Tree | None = None
+) -> Listing:
+    """`parts` are folders and lists of images. `tree` is the folder's, if there is one and it is known."""
+    listing, found, label_files = Listing(fractions=True, files=[source, *parts]), list[Path](), list[Path]()
+    for part in parts:
+        if part.is_dir():
+            own = tree or folders.walk(part)
+            twins = [folders.walk(twin) for twin in _twins(part, own) if twin.is_dir()]
+            found += filter(images.is_image, own.files)
+            label_files += [file for one in (own, *twins) for file in one.with_suffix(".txt")]
+            listing.files += [folder for one in (own, *twins) for folder in one.folders]
+        else:
+            found += [_locate(part, portable(line)) for _, line in read_lines(part)]
+    files = _readable({image: label_file(image) for image in found}, listing)
+    if not any(files.values()):
+        lack = f"no YOLO label file, such as in {_label_folders(found[0].parent)[0]}" if found else "no image"
+        raise UserError(f"{source} has {lack}, and no VOC, COCO or LabelMe file. {SOURCES}")
+    _refuse_orphans(set(label_files).difference(filter(None, files.values())))
+    if bare := [str(image) for image, file in files.items() if not file]:
+        listing.notes.append(
+            f"{len(bare)} image(s) have no label file, and so show no object: {abridged(bare, 3)}."
+        )
+    listing.images = dict.fromkeys(map(str, files))
+    listing.files += {at for folder in {image.parent for image in files} for at in _label_folders(folder)}
+    _add_boxes(listing, {image: file for image, file in files.items() if file}, source, names_file)
+    listing.notes = list(dict.fromkeys(listing.notes))
+    return listing
+
+
+def label_file(image: Path) -> Path | None:
+    for folder in _label_folders(image.parent):
+        for name in (
+            f"{stem}.{suffix}" for stem in folders.spellings(image.stem) for suffix in ("txt", "TXT")
+        ):
+            if os.path.isfile(os.path.join(folder, name)):
+                return folder / name
+    return None
+
+
+def _label_folders(pictures: Path) -> list[Path]:
+    """Where a folder's labels may be: in the `labels` twin of its `images` folder, or in itself."""
+    return _label_folders_from(os.getcwd(), pictures)
+
+
+@lru_cache(maxsize=64)
+def _label_folders_from(here: str, pictures: Path) -> list[Path]:
+    parts = Path(os.path.normpath(os.path.join(here, pictures))).parts
+    if (
+        at := max((index for index, part in enumerate(parts) if part in _IMAGE_FOLDERS), default=None)
+    ) is None:
+        return [pictures]
+    twins = (Path(*parts[:at], "labels", tail) for tail in folders.spellings(os.sep.join(parts[at + 1 :])))
+    return [
+        *(twin if pictures.is_absolute() else Path(os.path.relpath(twin, here)) for twin in twins),
+        pictures,
+    ]
+
+
+def _twins(folder: Path, tree: folders.Tree) -> set[Path]:
+    """The folders of labels that lie outside this one."""
+    return set(_label_folders(folder)[:-1]) - set(tree.folders)
+
+
+def _locate(image_list: Path, name: Path) -> Path:
+    """Darknet's lists start from a `data` folder that the export lacks, or from another machine's root."""
+    here, tails = (
+        image_list.parent,
+        range(1, len(name.parts) - 1 if name.is_absolute() or ":" in str(name) else 2),
     )
-    if orphans := [str(file) for file in others if file not in known and _LABEL.match(file.read_bytes())]:
+    places = [(here, name), *((here, Path(*name.parts[start:])) for start in tails), (Path(), name)]
+    paths = (folders.within(*place) for place in places)
+    return Path(next(filter(os.path.isfile, paths), folders.within(here, name)))
+
+
+def _readable(files: dict[Path, Path | None], listing: Listing) -> dict[Path, Path | None]:
+    """An image of a type that we don't read stays only if it has labels, so that its fault is named."""
+    converted = {image.with_suffix("") for image in files if not images.is_unread(image)}
+    skipped = [
+        at
+        for at, file in files.items()
+        if images.is_unread(at) and (not file or at.with_suffix("") in converted)
+    ]
+    if skipped:
+        listing.notes.append(f"{abridged(list(map(str, skipped)), 3)} can't be read, and are left out.")
+    return {image: file for image, file in files.items() if image not in skipped} if skipped else files
+
+
+def _refuse_orphans(others: set[Path]) -> None:
+    if orphans := sorted(str(file) for file in others if _LABEL.match(file.read_bytes())):
         heading = (
             f"{len(orphans)} label file(s) have boxes, but no image. Restore the images, or remove these:"
         )
         raise UserError("\n  ".join([heading, *orphans]))
-    listing.files += sorted(label_folders)
-    listing.files += [Path(path) for path, _, _ in os.walk(folder)]
-    return listing
 
 
-def read_list(path: Path) -> Listing:
-    found = [_locate(path, portable(line)) for _, line in read_lines(path)]
-    listing = _read(path, list(dict.fromkeys(found)))
-    listing.files.append(path)
-    return listing
-
-
-def _locate(image_list: Path, name: Path) -> Path:
-    """Darknet's lists, which CVAT writes too, start from a `data` folder that the export doesn't have."""
-    here = image_list.parent
-    places = [here / name, here.joinpath(*name.parts[1:]), name]
-    return Path(os.path.normpath(next((place for place in places if place.is_file()), places[0])))
-
-
-def _label_files(image: Path) -> list[Path]:
-    """Where an image's labels may be: in the `labels` twin of its `images` folder, or beside it."""
-    beside = image.with_suffix(".txt")
-    head, found, tail = os.path.abspath(beside).rpartition(f"{os.sep}images{os.sep}")
-    if not found:
-        return [beside]
-    twin = os.path.join(head + os.sep, "labels", tail)
-    return [Path(twin if image.is_absolute() else os.path.relpath(twin)), beside]
-
-
-def _read(source: Path, found: list[Path]) -> Listing:
-    places = {
-        image: [file.with_suffix(suffix) for file in _label_files(image) for suffix in (".txt", ".TXT")]
-        for image in found
-    }
-    files = {image: next(filter(Path.is_file, options), None) for image, options in places.items()}
-    if not any(files.values()):
-        lack = f"no YOLO label file, such as {places[found[0]][0]}" if found else "no image"
-        raise UserError(f"{source} has {lack}, and no VOC XML file. {SOURCES}")
-    looked_at: list[Path] = []
-    names_file = _names_file(source, found[0], looked_at)
-    names = _class_names(names_file)
-    if not names:
-        raise UserError(f"{names_file} names no class.")
-    listing = Listing(classes=list(dict.fromkeys(names.values())), files=looked_at, fractions=True)
+def _add_boxes(listing: Listing, files: dict[Path, Path], source: Path, names_file: Path | None) -> None:
+    """Each folder of labels has its own names, and those that share a names file share a kind of row."""
+    names: dict[Path, list[Names]] = {}
+    rows, longer = [], defaultdict(list)
     for image, file in files.items():
-        listing.images[str(image)] = None
-        listing.files += places[image]
-        if file:  # An image without one shows no object.
-            listing.boxes += [_box(f"{file}, line {n}", line, image, names) for n, line in read_lines(file)]
-    return listing
+        if file.parent not in names:
+            names[file.parent] = names_for(file.parent, image.parent, source, names_file, listing)
+        own = names[file.parent]
+        for number, line in read_lines(file):
+            name, values = _row(place := f"{file}, line {number}", line, own)
+            rows.append((place, str(image), name, values, own[0].file))
+            if len(values) > 4:
+                longer[own[0].file].append((place, values))
+    settings = {
+        own[0].file: next((one.settings for one in own if one.settings), {}) for own in names.values()
+    }
+    meanings = {file: yolo_rows.meaning(longer[file], settings[file]) for file in settings}
+    for place, path, name, values, file in rows:
+        meaning = meanings[file] if len(values) > 4 else yolo_rows.box
+        if (most := max(values[:4] if meaning is yolo_rows.box else meaning(values))) > 2:
+            raise UserError(f"{place}: {most:g} looks like pixels. YOLO uses fractions of the image's size.")
+        listing.boxes.append(Box(path, name, *meaning(values)))
+    declared = (name for own in names.values() for name in own[0].by_number.values())
+    listing.classes = list(dict.fromkeys([*declared, *(box.class_name for box in listing.boxes)]))
+    listing.files += files.values()
 
 
-def _names_file(source: Path, image: Path, looked_at: list[Path]) -> Path:
-    folders = [_label_files(image)[0].parent, *(above(image, levels) for levels in (1, 2, 3)), source.parent]
-    for folder in folders:  # The nearest first: a farther one may belong to another batch.
-        for name in NAME_FILES:
-            looked_at.append(folder / name)
-            if (folder / name).is_file():
-                return folder / name
-        # Ultralytics names the file after the data set.
-        looked_at += [folder, *folder.glob("*.y*ml")]
-        named = [
-            file
-            for file in sorted(folder.glob("*.y*ml"))
-            if re.search(r"^names\s*:", read_text(file), re.MULTILINE)
-        ]
-        if len(named) > 1:
-            raise UserError(
-                f"{source}: both {named[0]} and {named[1]} name classes. Rename the right one data.yaml."
-            )
-        if named:
-            return named[0]
-    raise UserError(
-        f"{source}: YOLO labels need their class names. Put one of {', '.join(NAME_FILES)} "
-        "beside the labels, or at most two folders above the images."
-    )
-
-
-def _class_names(file: Path) -> dict[str, str]:
-    """From a class's number, as text, to its name."""
-    if file.suffix not in (".yaml", ".yml"):
-        return {str(index): name for index, (_, name) in enumerate(read_lines(file))}
-    content = yaml_files.load(read_text(file), file, yaml.BaseLoader)  # All as text: `no` is a fine name.
-    names = content.get("names") if isinstance(content, dict) else None
-    if isinstance(names, list):
-        names = {str(index): name for index, name in enumerate(names)}
-    if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
-        raise UserError(f"{file} must list the classes, as in `names: [cat, dog]`.")
-    return {index: names[index].strip() for index in sorted(names, key=lambda index: (len(index), index))}
-
-
-def _box(place: str, line: str, image: Path, names: dict[str, str]) -> Box:
+def _row(place: str, line: str, names: list[Names]) -> tuple[str, list[float]]:
     try:
         index, *values = map(float, line.split())
     except ValueError:
         values = []
-    is_polygon = len(values) >= 6 and len(values) % 2 == 0
-    if not (len(values) == 4 or is_polygon) or not all(map(math.isfinite, values)):
+    if len(values) < 4 or not math.isfinite(sum(values)):
         raise UserError(
             f"{place}: {line[:80]!r} must be a class number and either x, y, width and height "
             "or a polygon's points, with spaces between them and points for decimals."
         )
-    if (name := names.get(f"{index:g}")) is None:
-        raise UserError(f"{place}: class {index:g} has no name. The {len(names)} classes count from 0.")
-    if max(values) > 2:
-        raise UserError(
-            f"{place}: {max(values):g} looks like pixels. YOLO uses fractions of the image's size."
-        )
-    if is_polygon:
-        xs, ys = values[::2], values[1::2]
-        return Box(str(image), name, min(xs), min(ys), max(xs), max(ys))
-    x, y, width, height = values
-    return Box(str(image), name, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    for one in names:
+        if (name := one.by_number.get(f"{index:g}")) is not None:
+            return name, values
+    count = len(names[0].by_number)
+    raise UserError(
+        f"{place}: class {index:g} has no name. The {count} classes of {names[0].file} count from 0."
+    )
