@@ -7,30 +7,22 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import torch
 from mmengine.hooks import Hook
 
 from benchmarks import stock
 from benchmarks.case import Case, weights_of
 from benchmarks.turns import Side, Tick
 from iodpipe.detectors import fusion
-from iodpipe.runtime import hardware
 from iodpipe.training import train, watch
 
 
 def sides(case: Case) -> dict[str, Side]:
     model = case.model("first", case.classes)
-    plain = {"iodpipe, no graphs": partial(_without_graphs, case, train.Start(model))}
     return {
         "stock": partial(theirs, case, model, False, None),
         "stock with bf16": partial(theirs, case, model, True, None),
         "iodpipe": partial(ours, case, train.Start(model), None),
-    } | (plain if torch.cuda.is_available() else {})
-
-
-def _without_graphs(case: Case, start: train.Start, tick: Tick) -> None:
-    with patch.object(hardware, "replays_graphs", lambda _: False):
-        ours(case, start, None, tick)
+    }
 
 
 def ours(case: Case, start: train.Start, teaching: train.Teaching | None, tick: Tick) -> None:

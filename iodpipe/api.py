@@ -18,6 +18,7 @@ from iodpipe.detectors import branched, thresholds
 from iodpipe.inference.detect import Predictor
 from iodpipe.inspection.prediction import Prediction
 from iodpipe.messages.errors import UserError
+from iodpipe.runtime import hardware
 
 Picture = str | os.PathLike[str] | np.ndarray | Image.Image
 
@@ -69,9 +70,7 @@ class Model:
 
 def load(model: str | os.PathLike[str], device: str | torch.device | None = None) -> Model:
     """Load a model folder, such as results/x/best/seed0/step1/model, onto a GPU if there is one."""
-    return Model(
-        Path(model).expanduser(), torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    )
+    return Model(Path(model).expanduser(), torch.device(device) if device else hardware.default_device())
 
 
 def _as_array(given: object, position: int) -> np.ndarray:

@@ -35,6 +35,10 @@ mkdir -p "$state"/{controller,node} /etc/slurm
 for index in 0 1; do mknod "$state/gpu$index" c 1 3; done
 (umask 077; head -c 1024 /dev/urandom > "$state/munge.key")
 
+# torch can't use the stand-ins, and iodpipe would say so. A job gets them, and then runs on the CPU.
+printf '#!/bin/sh\necho export CUDA_VISIBLE_DEVICES=\n' > "$state/prolog"
+chmod 755 "$state/prolog"
+
 # Jobs don't inherit SLURM_CONF, so the config must be in its usual place.
 node=$(hostname -s)
 echo "Name=gpu File=$state/gpu[0-1] Flags=nvidia_gpu_env" > /etc/slurm/gres.conf
@@ -50,6 +54,7 @@ SlurmctldPidFile=$state/slurmctld.pid
 SlurmdPidFile=$state/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
+TaskProlog=$state/prolog
 MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory

@@ -39,11 +39,12 @@ def test_the_fast_paths_loss_is_close_to_plain_fp32s(device, assigner):
     assert sum(losses.values()).item() == pytest.approx(expected, rel=0.05)
 
 
-@pytest.fixture(params=[*DEVICES, pytest.param("graphs", marks=pytest.mark.cuda)])
+@pytest.fixture(params=DEVICES)
 def teach(request, tmp_path, monkeypatch):
     """Trains on some classes of a few scenes, and gives the model and its AP50 on those scenes."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: request.param != "cpu")
-    monkeypatch.setenv("IODPIPE_CUDA_GRAPHS", str(int(request.param == "graphs")))
+    if request.param == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     data = read(make_scenes(tmp_path / "scenes", 24))
 
     def run(name, classes, detector, start=None, teaching=None, epochs=40):

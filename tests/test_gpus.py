@@ -12,6 +12,7 @@ from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
 from iodpipe.plan.resources import gpus_and_threads
 from iodpipe.runtime import gpus
+from tests.programs import ROOT
 
 JOB = """
 import os, sys, time
@@ -108,3 +109,43 @@ def test_the_gpus_and_threads_of_a_job_on_32_cores(config, local, expected):
         if job.stage in expected
     }
     assert asked == expected
+
+
+def test_a_gpu_that_torch_cant_use_stops_the_job_and_0_gpus_is_the_cpu(monkeypatch):
+    import torch
+
+    from iodpipe.runtime import hardware
+
+    if torch.cuda.is_available():
+        pytest.skip("this GPU works")
+    with pytest.raises(UserError, match=r"(?s)torch can't use it.*card and driver: GPU 0: Stand-in"):
+        hardware.prepare_device()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    with gpus.leased(0):
+        assert hardware.prepare_device().type == "cpu"
+
+
+def test_a_gpus_loader_has_a_thread_for_each_core(monkeypatch):
+    import torch
+
+    from iodpipe.runtime import hardware
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 32)
+    assert hardware.loader_threads(torch.device("cuda")) > 32
+
+
+def test_without_flock_a_killed_job_still_frees_its_device(here):
+    (here / "sitecustomize.py").write_text(
+        "import errno, fcntl\nfrom iodpipe.storage import locks\n"
+        "def flock(*_): raise OSError(errno.ENOSYS, 'no flock')\n"
+        "fcntl.flock, locks.LEASE_SECONDS = flock, 1\n"
+    )
+    paths = os.pathsep.join([str(here), str(ROOT)])
+    with job(4, 600, PYTHONPATH=paths) as first:
+        first.stdout.readline()
+        with job(1, 0, PYTHONPATH=paths) as second:
+            with pytest.raises(subprocess.TimeoutExpired):
+                second.wait(2.5)
+            assert list(here.rglob("*.lease"))
+            first.kill()
+            assert second.communicate(timeout=30)[0][0] in "0123"

@@ -42,6 +42,7 @@ MESSAGE = "{rule}: {params.title}"
 onstart:
     if workflow.is_main_process:
         plan.freeze_config()
+        plan.prepare_executor()
         if console:
             console.start(local=workflow.local_exec)
 

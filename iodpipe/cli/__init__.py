@@ -6,6 +6,14 @@ from iodpipe.messages.errors import plain_errors
 
 
 def main() -> None:
+    from iodpipe.cli.server import hand_over
+
+    if (status := hand_over()) is not None:
+        sys.exit(status)
+    run()
+
+
+def run() -> None:
     from iodpipe.cli.app import app
 
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -40,7 +40,7 @@ def options(
     ] = None,
     gpus: Annotated[
         int | None,
-        Option(min=1, help="Wait for this many free GPUs. A training uses all, or as many CPU processes."),
+        Option(min=0, help="Wait for this many free GPUs; 0 is the CPU. A training runs as many processes."),
     ] = None,
     title: Annotated[str, Option(help="Name this job in its progress lines.")] = "",
     version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False,

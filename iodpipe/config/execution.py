@@ -19,6 +19,6 @@ class Execution(Settings):
     tensorboard: Path | None = None
 
 
-def images_per_pass(recipe: Recipe, asked: int | None) -> int:
-    """On one device. A larger batch is split, and its gradients accumulated."""
-    return asked or max(1, _PIXELS_PER_PASS // math.prod(recipe.size_limits))
+def images_per_pass(recipe: Recipe, asked: int | None, pixels: int = _PIXELS_PER_PASS) -> int:
+    """On one device that has room for so many `pixels`. A larger batch is split, and its gradients added."""
+    return asked or max(1, pixels // math.prod(recipe.size_limits))

@@ -70,22 +70,19 @@ class LossTerm(NamedTuple):
 class Learner(torch.nn.Module):
     """What is trained."""
 
-    recordable: bool = False
-    """Whether `losses` keeps the rules of `runtime.graphs`."""
-
     @abstractmethod
     def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, LossTerm]: ...
 
-    def loss(self, *batch: Any, idle: bool = False) -> dict[str, Tensor]:
+    def loss(self, *batch: Any, idle: bool = False, counts: Tensor | None = None) -> dict[str, Tensor]:
         """This device's part: the mean over the devices is the loss of all their images together.
 
         A device that has no image of its own is `idle`, and runs another's for the sake of the exchange.
+        If these are only some of the batch's images, `counts` are those of the whole.
         """
         terms = self.losses(*batch)
-        totals, counts = (torch.stack(part) * float(not idle) for part in zip(*terms.values(), strict=True))
-        return dict(
-            zip(terms, get_world_size() * totals / distributed.summed(counts).clamp(min=1), strict=True)
-        )
+        totals, own = (torch.stack(part) * float(not idle) for part in zip(*terms.values(), strict=True))
+        counts = distributed.summed(own) if counts is None else counts
+        return dict(zip(terms, get_world_size() * totals / counts.clamp(min=1), strict=True))
 
     forward = loss
 
@@ -102,6 +99,10 @@ class Detector(Learner):
     """Of the detector's usual output."""
     traceable: ClassVar[bool] = False
     """Whether a trace of `detect` holds for every image size, which ONNX needs."""
+    fp16_safe: ClassVar[bool] = True
+    """Whether its activations stay within fp16's range."""
+    bytes_per_pixel: ClassVar[int] = 1200
+    """About the memory that training takes, on ResNet-50."""
     slow_weights: ClassVar[tuple[str, ...]] = ()
     """Parts of the names of weights that learn at a tenth of the rate."""
 
@@ -112,7 +113,7 @@ class Detector(Learner):
         MMLogger.get_current_instance().setLevel("WARNING")  # It would list every weight's initialisation.
         self.model = MODELS.build(ConfigDict(self.mmdet_config(num_classes)))
         self.model.init_weights()
-        self.bf16 = False
+        self.dtype = torch.float32
         self._shared: tuple[Tensor, ...] = ()
         if type(self.model.backbone).__name__ in get_args(Backbone.model_fields["type"].annotation):
             self.model.backbone.forward = fusion.FusedResNet(self.model.backbone)
@@ -153,11 +154,13 @@ class Detector(Learner):
         return {"score_thr": USUAL_OUTPUT.min_score, "nms": nms, "max_per_img": USUAL_OUTPUT.max_boxes}
 
     def place(self, device: torch.device) -> Self:
-        self.bf16 = self.recipe.precision == "auto" and hardware.has_bf16(device)
+        half = hardware.half_precision(device) if self.recipe.precision == "auto" else None
+        self.dtype = half if half and (self.fp16_safe or half != torch.float16) else torch.float32
         return self.to(device).to(memory_format=torch.channels_last)
 
     def autocast(self, like: Tensor) -> torch.autocast:
-        return torch.autocast(like.device.type, torch.bfloat16, enabled=self.bf16)
+        mixed = self.dtype != torch.float32
+        return torch.autocast(like.device.type, self.dtype if mixed else None, enabled=mixed)
 
     def pyramid(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
         """The neck's feature maps."""

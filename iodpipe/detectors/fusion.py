@@ -28,9 +28,8 @@ class FusedResNet:
         backbone, learning = self._backbone, torch.is_grad_enabled() or self._backbone.training
         if learning:
             self._folded.clear()
-        if not (images.is_cpu and torch.is_autocast_enabled("cpu")) or (
-            learning and backbone.frozen_stages < 1
-        ):
+        in_bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+        if not (images.is_cpu and in_bf16) or (learning and backbone.frozen_stages < 1):
             return self._plain(images)
         maps = (self._remembered if learning else self._fused)(images.bfloat16())
         for index in range(max(maps) + 1, len(self._stages)):

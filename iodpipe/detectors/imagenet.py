@@ -13,11 +13,13 @@ def imagenet_file(weights: str) -> Path:
     if is_file_name(weights):
         return Path(weights).expanduser()
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HTTPError
 
     try:
         return Path(hf_hub_download(weights, "model.safetensors"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, HTTPError) as error:
+        cause = (str(error) or repr(error)).splitlines()[0]
         raise UserError(
-            f"The weights '{weights}' can't be fetched from Hugging Face: {str(error).splitlines()[0]}\n"
-            "Check the name and the network, or set `train.weights` to a local .safetensors file."
+            f"The weights '{weights}' can't be fetched from Hugging Face: {cause}\n"
+            "Check the name, the network and any proxy, or set `train.weights` to a local .safetensors file."
         ) from None

@@ -10,6 +10,7 @@ import iodpipe
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.messages.errors import UserError, explanation
 from iodpipe.runtime import gpus
+from iodpipe.storage import locks
 
 _PACKAGES = [
     "torch",
@@ -58,6 +59,7 @@ def _devices() -> str:
 
     from iodpipe.runtime import hardware
 
+    hardware.default_device()
     if len(gpus.visible()) > torch.cuda.device_count():
         raise UserError(
             f"There are {len(gpus.visible())} GPU(s), but torch can use {torch.cuda.device_count()}. "
@@ -67,7 +69,8 @@ def _devices() -> str:
         torch.device("cpu")
     ]
     return "; ".join(
-        f"{hardware.describe(one)}, {'bf16' if hardware.has_bf16(one) else 'fp32'}" for one in devices
+        f"{hardware.describe(one)}, {hardware.PRECISIONS[hardware.half_precision(one) or torch.float32]}"
+        for one in devices
     )
 
 
@@ -89,11 +92,8 @@ def _detectors() -> str:
 
 
 def _folder() -> str:
-    from filelock import FileLock
-
-    with tempfile.TemporaryDirectory(dir=".") as scratch, FileLock(Path(scratch, "lock")):
-        Path(scratch, "link").symlink_to("lock")
-    return f"{Path.cwd()} takes files, links and locks; {shutil.disk_usage('.').free / 1e9:.0f} GB free"
+    with tempfile.TemporaryDirectory(dir=".") as scratch, locks.lock(Path(scratch, "lock")):
+        return f"{Path.cwd()} takes files and locks; {shutil.disk_usage('.').free / 1e9:.0f} GB free"
 
 
 def _cluster() -> str:

@@ -116,9 +116,11 @@ class StageRule:
     def resources(self) -> dict[str, Any]:
         record, gpus = self.record, self._ordered("gpus")
         if not record.gpu:
-            return {"mem_mb": record.memory_mb, "runtime": record.minutes}
+            # The plugin would give a job one GPU of a site's default model.
+            return {"gpu_model": "", "mem_mb": record.memory_mb, "runtime": record.minutes}
         return {
             "gpu": gpus,
+            "nodes": 1,
             "mem_mb": lambda wildcards: record.memory_mb * gpus(wildcards),
             "runtime": record.minutes,
         }

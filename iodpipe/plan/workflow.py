@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from iodpipe.messages.errors import UserError
+from iodpipe.plan import servers, slurm
 from iodpipe.plan.job import Job
 from iodpipe.plan.project import Project
 from iodpipe.plan.resources import gpus_and_threads, machine_options
@@ -61,6 +62,13 @@ class Workflow(Frozen):
         if self._snakemake.overwrite_configfiles and not self._snakemake.local_exec:
             write_text(frozen := Path(self.markers, "config.json"), "{}")
             self._snakemake.config_settings.configfiles = [frozen.resolve()]
+
+    def prepare_executor(self) -> None:
+        if self._snakemake.local_exec:
+            needed = {job.wildcards_dict.get("job") for job in self._snakemake.dag.needrun_jobs()}
+            servers.start([job for name, job in self._jobs.items() if name in needed])
+        else:
+            slurm.fail_preempted_jobs()
 
     def inputs(self, job: str, parameter: str | None) -> list[str]:
         own, pending = self._jobs[job], self._pending

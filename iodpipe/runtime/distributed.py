@@ -1,5 +1,6 @@
 """A sum over the processes of one training. mmengine's would take it to the CPU, and wait for the GPU."""
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -10,3 +11,11 @@ def summed(values: Tensor) -> Tensor:
     if dist.is_initialized():
         dist.all_reduce(values)
     return values
+
+
+def least(value: int) -> int:
+    """Of all the processes, which must all call this."""
+    found = torch.tensor(value)
+    if dist.is_initialized():
+        dist.all_reduce(found, dist.ReduceOp.MIN)
+    return int(found)

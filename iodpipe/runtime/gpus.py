@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from iodpipe.messages.errors import UserError
 from iodpipe.messages.progress import log
+from iodpipe.storage import locks
 from iodpipe.storage.digests import digest
 
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -33,13 +34,25 @@ def visible() -> list[str]:
     return [str(index) for index in range(sum(line.startswith("GPU ") for line in listed.splitlines()))]
 
 
+def driver() -> str:
+    """As the end of a sentence."""
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    if not shutil.which(query[0]):
+        return "there is no NVIDIA driver"
+    answer = (
+        subprocess.run(query, capture_output=True, text=True, check=False).stdout.strip().partition("\n")[0]
+    )
+    return f"nvidia-smi gives this card and driver: {answer or 'none'}"
+
+
 @contextmanager
 def leased(count: int) -> Iterator[None]:
     """Wait for `count` free GPUs, and show CUDA only those. A lease is a file lock, so a kill frees it."""
-    from filelock import FileLock, Timeout
+    from filelock import Timeout
 
-    names = visible()
-    if not names:
+    if not count:
+        os.environ[_VARIABLE] = ""
+    if not (names := visible()):
         yield
         return
     if count > len(names):
@@ -48,17 +61,16 @@ def leased(count: int) -> Iterator[None]:
     folder = Path(
         tempfile.gettempdir(), f"iodpipe-gpus-{os.getuid()}", os.environ.get("SLURM_JOB_ID", "local")
     )
+    own = {name: locks.lock(folder / f"gpu-{quote(name, safe='')}") for name in names}
     with ExitStack() as leases:
         held: list[str] = []
         # One job gathers at a time, so that two can't each hold half of what they need.
-        with FileLock(folder / f"queue-{digest(sorted(names)) if count == 1 else 'several'}"):
+        with locks.lock(folder / f"queue-{digest(sorted(names)) if count == 1 else 'several'}"):
             for attempt in itertools.count():
                 for name in names:
                     if name not in held and len(held) < count:
                         with suppress(Timeout):
-                            leases.enter_context(
-                                FileLock(folder / f"gpu-{quote(name, safe='')}", blocking=False)
-                            )
+                            leases.enter_context(own[name].acquire(blocking=False))
                             held.append(name)
                 if len(held) == count:
                     break

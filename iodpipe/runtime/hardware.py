@@ -1,8 +1,8 @@
 """Choosing the device and the fast path that it offers. None of this enters an artifact's digest."""
 
 import ctypes
-import os
 import platform
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,19 +12,42 @@ import cv2
 import torch
 from mmengine.utils import apply_to
 
+from iodpipe.messages.errors import UserError
+from iodpipe.runtime import gpus
+
+PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
 def prepare_device() -> torch.device:
     cv2.setNumThreads(0)  # Its threads would compete with torch's, and with other jobs'.
-    if torch.cuda.is_available():
-        return torch.device("cuda")
+    if (device := default_device()).type == "cuda":
+        return device
     if platform.libc_ver()[0] == "glibc":
         # glibc gives each large tensor back to the kernel, and the next iteration faults it in again.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
-    return torch.device("cpu")
+    return device
+
+
+def default_device() -> torch.device:
+    """The CPU only where no GPU is present or asked for."""
+    if not (torch.cuda.is_available() or gpus.visible()):
+        return torch.device("cpu")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(1, device="cuda").add(1).item()  # An old card is available, but has no kernels.
+    except (RuntimeError, AssertionError) as error:
+        build = (
+            f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built for the CPU alone"
+        )
+        raise UserError(
+            f"A GPU is present or asked for, but torch can't use it: {str(error).splitlines()[0]}\n"
+            f"torch {torch.__version__} {build}, and {gpus.driver()}. Install a torch that fits the card and "
+            "its driver, or set CUDA_VISIBLE_DEVICES= to use the CPU."
+        ) from None
+    return torch.device("cuda")
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -34,9 +57,20 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def replays_graphs(device: torch.device) -> bool:
-    """Only on request, since they are untested on a real GPU."""
-    return device.type == "cuda" and os.environ.get("IODPIPE_CUDA_GRAPHS") == "1"
+def half_precision(device: torch.device) -> torch.dtype | None:
+    """A T4 or a V100 has only fp16, and older cards are no faster in it."""
+    if has_bf16(device):
+        return torch.bfloat16
+    return (
+        torch.float16
+        if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
+        else None
+    )
+
+
+def free_memory(device: torch.device) -> int | None:
+    """In bytes, of a GPU."""
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
 
 
 def describe(device: torch.device) -> str:
@@ -49,7 +83,7 @@ def describe(device: torch.device) -> str:
 
 def loader_threads(device: torch.device) -> int:
     """They feed a GPU; on the CPU they would only take its cores."""
-    return min(8, torch.get_num_threads() + 1) if device.type == "cuda" else 0
+    return torch.get_num_threads() + 1 if device.type == "cuda" else 0
 
 
 def loader(batches: Any, device: torch.device) -> Iterator[Any]:

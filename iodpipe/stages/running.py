@@ -42,7 +42,7 @@ def run(stage: Stage, arguments: dict[str, Any], options: JobOptions) -> None:
         checkpoints = out.absolute().with_name(f".{out.absolute().name}.checkpoints")
         if stage.trains:
             arguments = _with_execution(arguments, checkpoints, options)
-        lease = gpus.leased(options.gpus) if options.gpus else nullcontext()
+        lease = nullcontext() if options.gpus is None else gpus.leased(options.gpus)
         with lease, files.atomic(out, over_folder=exists and not is_file) as draft:
             if not is_file:
                 draft.mkdir()
@@ -67,7 +67,7 @@ def _with_execution(arguments: dict[str, Any], checkpoints: Path, options: JobOp
 
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise UserError("iodpipe starts torchrun's processes itself: use `iodpipe --gpus N train`.")
-    own = given(processes=options.gpus, **{name: arguments.pop(name) for name in TRAINING_OPTIONS})
+    own = given(processes=options.gpus or None, **{name: arguments.pop(name) for name in TRAINING_OPTIONS})
     return arguments | {"execution": Execution(checkpoints=checkpoints, **own)}
 
 

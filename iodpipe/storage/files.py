@@ -11,6 +11,7 @@ from pathlib import Path
 
 from iodpipe.messages.errors import UserError
 from iodpipe.messages.progress import log
+from iodpipe.storage import locks
 
 MIB = 2**20
 
@@ -80,9 +81,9 @@ def write_text(path: Path, text: str) -> None:
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
     """Hold the lock on `path`, and clear the drafts that killed writers left. A kill frees the lock."""
-    from filelock import FileLock, Timeout
+    from filelock import Timeout
 
-    lock = FileLock(_lock_file(path))
+    lock = locks.lock(_lock_file(path))
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -97,12 +98,12 @@ def sole_writer(path: Path) -> Iterator[None]:
 
 
 def is_being_written(path: Path) -> bool:
-    from filelock import FileLock, Timeout
+    from filelock import Timeout
 
-    if not _lock_file(path).exists():
+    if not locks.was_used(_lock_file(path)):
         return False
     try:
-        with FileLock(_lock_file(path), blocking=False):
+        with locks.lock(_lock_file(path)).acquire(blocking=False):
             return False
     except Timeout:
         return True

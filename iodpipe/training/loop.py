@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 import torch
 from mmengine.dist import get_rank
+from torch import Tensor
 
 from iodpipe.config.execution import Execution, images_per_pass
 from iodpipe.detectors.detector import Detector, Learner
@@ -20,9 +21,11 @@ from iodpipe.runtime import distributed, hardware
 from iodpipe.training.batches import Batches
 from iodpipe.training.checkpoints import Checkpoints
 from iodpipe.training.gradients import Gradients
-from iodpipe.training.micro_batches import MicroBatches
+from iodpipe.training.micro_batches import MicroBatch, MicroBatches
 from iodpipe.training.optimisation import build_optimizer, schedule
 from iodpipe.training.watch import LossWatch, diverged
+
+_SHARE_OF_MEMORY = 0.8  # Of what is free. The rest is for the optimiser, and for gaps.
 
 
 def fit(
@@ -35,32 +38,27 @@ def fit(
     """Run the detector's schedule on the learner's loss. Gives the losses, and all attempts' seconds."""
     device, optimizer = next(detector.parameters()).device, build_optimizer(detector)
     schedulers = schedule(optimizer, detector.recipe, batches.per_epoch)
-    parts = [detector.model, optimizer, *schedulers]
+    gradients = Gradients(learner.train(), device, fp16=detector.dtype == torch.float16)
+    parts = [detector.model, optimizer, *schedulers, gradients.scaler]
     state: dict[str, Any] = (checkpoints and checkpoints.latest()) or {
         "parts": [],
         "watch": None,
         "seconds": 0,
     }
     for part, saved in zip(parts, state.pop("parts"), strict=False):
-        part.load_state_dict(saved)
+        if saved:  # A scaler that wasn't in use has no state.
+            part.load_state_dict(saved)
     watch = LossWatch(len(batches), state["watch"], execution.tensorboard)
     if watch.done:
         log.info(f"Resuming after iteration {watch.done} of {len(batches)}")
 
-    gradients = Gradients(learner.train(), device, replay=detector.bf16 and hardware.replays_graphs(device))
-    per_pass = images_per_pass(detector.recipe, execution.images_per_pass)
-    passes = MicroBatches(batches, per_pass, watch.done, padded=gradients.replays)
-    weights = [weight for weight in detector.parameters() if weight.requires_grad]
+    passes = MicroBatches(batches, _images_per_pass(detector, execution, device), watch.done)
     saved_at = time.monotonic()
     started = saved_at - state["seconds"]
     with _stop_requests() if checkpoints else nullcontext(Event()) as stop:
         for own in hardware.loader(passes, device):
-            torch.manual_seed(np.random.default_rng([batches.seed, watch.done, get_rank()]).integers(2**63))
-            losses = gradients.accumulate(own)
-            if detector.recipe.max_grad_norm:  # mmengine's clipping would wait for the GPU, to log the norm.
-                torch.nn.utils.clip_grad_norm_(weights, detector.recipe.max_grad_norm)
-            optimizer.step()
-            optimizer.zero_grad(set_to_none=not gradients.replays)
+            losses = _within_memory(gradients, learner, passes, own, watch.done)
+            gradients.step(optimizer.optimizer, detector.recipe.max_grad_norm)
             watch.note(losses, optimizer.get_lr()["lr"][0])
             for scheduler in schedulers:
                 scheduler.step()
@@ -80,6 +78,31 @@ def fit(
     if not all(weight.isfinite().all() for weight in detector.parameters()):
         diverged("the last iteration left weights that aren't finite")
     return pl.DataFrame(watch.history), time.monotonic() - started
+
+
+def _images_per_pass(detector: Detector, execution: Execution, device: torch.device) -> int:
+    if (free := hardware.free_memory(device)) is None:
+        return images_per_pass(detector.recipe, execution.images_per_pass)
+    pixels = distributed.least(int(_SHARE_OF_MEMORY * free)) // detector.bytes_per_pixel
+    return images_per_pass(detector.recipe, execution.images_per_pass, pixels)
+
+
+def _within_memory(
+    gradients: Gradients, learner: Learner, passes: MicroBatches, loaded: list[MicroBatch], iteration: int
+) -> dict[str, Tensor]:
+    """If memory runs out, the iteration starts again with half as many images in a pass."""
+    while True:
+        if len(loaded[0].batch[0]) > passes.per_pass:  # It was loaded before a halving.
+            loaded = passes[iteration - passes.start]
+        torch.manual_seed(np.random.default_rng([passes.batches.seed, iteration, get_rank()]).integers(2**63))
+        try:
+            return gradients.accumulate(loaded)
+        except torch.OutOfMemoryError:
+            if not passes.halve():
+                raise
+        learner.zero_grad()
+        torch.cuda.empty_cache()
+        log.info(f"Memory ran out, so a pass now has {passes.per_pass} image(s)")
 
 
 @contextmanager

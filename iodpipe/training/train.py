@@ -95,7 +95,7 @@ def _train(
     detector.place(device)
     learner = teaching.learner(card, detector, batches, start.previous) if teaching else detector
 
-    machine = f"{hardware.describe(device)}, {'bf16' if detector.bf16 else 'fp32'}"
+    machine = f"{hardware.describe(device)}, {hardware.PRECISIONS[detector.dtype]}"
     machine = machine if get_world_size() == 1 else f"{get_world_size()} × {machine}"
     log.info(
         f"{len(card.classes)} classes, {len(batches.paths)} images, {labels.rows.height} boxes; {machine}"

@@ -84,6 +84,7 @@ def test_both_papers_methods_run_with_the_resources_of_their_rules_whatever_beco
         ("drift", gpu, "1", "16000M", "04:00:00"),
         ("replay", None, "1", "8000M", "00:30:00"),
         ("predict", gpu, "1", "12000M", "02:00:00"),
+        ("latency", gpu, "1", "12000M", "00:10:00"),
     }
 
 
@@ -116,6 +117,7 @@ def test_a_training_that_hits_its_time_limit_saves_and_continues(here, gpus):
     assert [(job["JobState"], job["TresPerJob"]) for job in attempts] == [
         (state, f"gres:gpu:{gpus}") for state in ("TIMEOUT", "COMPLETED")
     ]
+    assert {job["NumNodes"] for job in attempts} == {"1"}
     (log,) = Path("results/_store/train").glob("*/log.txt")
     # No checkpoint was due yet, so this one was saved on the signal.
     assert int(re.search(r"Resuming after iteration (\d+)", log.read_text())[1]) >= 10

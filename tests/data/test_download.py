@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import tarfile
 import threading
 import zipfile
@@ -16,7 +17,7 @@ from iodpipe.config import public
 from iodpipe.config.public import PUBLIC
 from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
-from tests.programs import snakemake
+from tests.programs import iodpipe, snakemake
 from tests.samples import read
 from tests.stages import call
 
@@ -143,3 +144,18 @@ def test_a_users_copy_is_used_and_has_the_classes_that_we_plan_with(here, real_d
     assert "download" not in {job.stage for job in project.jobs.values()}
     assert project.manifest.variants[0].groups == [PUBLIC["coco2017"].classes]
     assert read(real_data / "cvat/voc/Annotations").classes == PUBLIC["voc2007"].classes
+
+
+def test_a_proxy_that_refuses_gets_a_message(here):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(407)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{proxy.server_port}"
+        own = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
+        own |= {"HTTPS_PROXY": address, "HF_ENDPOINT": "https://hub.example", "HF_HOME": str(here)}
+        done = iodpipe("fetch-weights", "timm/resnet18.tv_in1k", "--out=a.safetensors", fails=True, env=own)
+        proxy.shutdown()
+    assert "can't be fetched" in done.stderr

@@ -59,22 +59,20 @@ def test_two_processes_give_gfls_loss_and_gradients_of_one(labels):
         (3, 1, "gfl", "dynamic"),
     ]
     in_processes(2, partial(save_gradients, labels, cases))
-    for (batch, per_pass, *model), *by_rank in zip(
+    for (batch, _, *model), *by_rank in zip(
         cases, torch.load("rank0.pt"), torch.load("rank1.pt"), strict=True
     ):
-        losses, expected = gradients(labels, batch, 2 * per_pass, *model)
+        losses, expected = gradients(labels, batch, batch, *model)
         for own_losses, own in by_rank:
             assert_close(own_losses, losses, rtol=1e-4, atol=1e-6)
             assert (own - expected).norm() < 1e-3 * expected.norm()
 
 
-def test_passes_hold_every_image_once_and_add_up_to_the_batchs_gradient(labels):
-    labels = labels.group_by("image").head(2)  # DETR divides by the boxes, so equal counts make it exact.
+@pytest.mark.parametrize("model", [("gfl", "dynamic"), ("deformable_detr", "hungarian")])
+def test_passes_hold_every_image_once_and_add_up_to_the_batchs_gradient(labels, model):
     passes = MicroBatches(Batches(labels, CLASSES, tiny_recipe(batch_size=5), 0), 2)[0]
-    assert [(len(one.batch[0]), one.share) for one in passes] == [(2, 0.4), (2, 0.4), (1, 0.2)]
-    (losses, whole), (summed, accumulated) = (
-        gradients(labels, 5, per_pass, "deformable_detr", "hungarian") for per_pass in (5, 2)
-    )
+    assert [len(one.batch[0]) for one in passes] == [2, 2, 1]
+    (losses, whole), (summed, accumulated) = (gradients(labels, 5, per_pass, *model) for per_pass in (5, 2))
     assert_close(summed, losses, rtol=1e-4, atol=0)
     assert (accumulated - whole).norm() < 1e-3 * whole.norm()
 

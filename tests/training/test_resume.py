@@ -3,6 +3,7 @@ import resource
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import torch
 from iodpipe.data import tables
 from iodpipe.data.scenes import CLASSES
 from iodpipe.data.split import split_step
+from iodpipe.detectors.detector import Detector
 from iodpipe.messages.errors import UserError
 from iodpipe.runtime import hardware
 from iodpipe.training.watch import LossWatch
@@ -144,3 +146,37 @@ def test_tensorboard_gets_the_losses():
     call(*command("model", minutes=9), "--tensorboard=board")
     logged = [(event.step, event.value) for event in EventAccumulator("board").Reload().Scalars("loss")]
     assert logged == [(step, pytest.approx(loss)) for step, _, loss, *_ in result("model")[1]]
+
+
+def test_fp16_has_a_scaler_that_resumes_and_a_detr_stays_in_fp32(monkeypatch, capsys):
+    monkeypatch.setattr(hardware, "half_precision", lambda _: torch.float16)
+    monkeypatch.setattr(
+        torch.amp, "GradScaler", partial(torch.amp.GradScaler, growth_interval=1, growth_factor=8)
+    )
+    small = {"epochs": 1, "drop_after": [1], "image_size": 64}
+    call(*command("whole", minutes=9, **small))
+    crash(command("broken", **small), 2)
+    (saved,) = sorted(Path().glob(".broken.checkpoints/*.pt"))[-1:]
+    assert torch.load(saved)["parts"][-1]["scale"] != 2**12
+    call(*command("broken", **small))
+    assert result("broken") == result("whole") and "fp16" in capsys.readouterr().err
+    call(*command("detr", "deformable_detr", minutes=9, **small))
+    assert "fp32" in capsys.readouterr().err
+
+
+def test_a_pass_fits_the_free_memory_and_is_halved_when_that_runs_out(monkeypatch, capsys):
+    seen, losses = [], Detector.named("gfl").losses
+
+    def with_room_for_one(self, pixels, *rest):
+        seen.append(len(pixels))
+        if len(pixels) > 1:
+            raise torch.OutOfMemoryError
+        return losses(self, pixels, *rest)
+
+    once = {"epochs": 1, "drop_after": [1]}
+    call(*command("single", minutes=9, **once), "--images-per-pass=1")
+    monkeypatch.setattr(Detector.named("gfl"), "losses", with_room_for_one)
+    monkeypatch.setattr(hardware, "free_memory", lambda _: 3 * 96**2 * Detector.bytes_per_pixel)
+    call(*command("halved", minutes=9, **once))
+    assert seen[:2] == [2, 1] and max(seen[1:]) == 1 and "Memory ran out" in capsys.readouterr().err
+    assert result("halved") == result("single")

@@ -25,7 +25,8 @@ BEST_PER_IMAGE = 500  # Pairs of query and class.
 class DeformableDETR(Detector):
     recipe: DeformableDETRRecipe
     nms_iou = 1.0  # Matching one to one leaves nothing to suppress.
-    recordable = True
+    fp16_safe = False
+    bytes_per_pixel = 3200
     slow_weights = ("sampling_offsets", "reference_points")
 
     def __init__(self, recipe: DeformableDETRRecipe, num_classes: int, assigner: str) -> None:

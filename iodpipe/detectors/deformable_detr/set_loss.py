@@ -14,7 +14,6 @@ from torchvision.ops import box_convert
 from iodpipe.detectors.boxes import giou, iou
 from iodpipe.detectors.detector import LossTerm, Targets
 from iodpipe.detectors.losses import FOCAL_ALPHA, focal_cost, quality_focal_loss
-from iodpipe.runtime import graphs
 
 CLASS_WEIGHT, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0
 
@@ -37,7 +36,7 @@ def set_loss(
             + L1_WEIGHT * (rivals - truth[:, None]).abs().sum(-1)
             - GIOU_WEIGHT * giou(corners(rivals, own_sizes[:, None]), targets.boxes[:, None])
         )
-    query = graphs.on_host(match, costs, targets.image, targets.present)
+    query = match(costs, targets.image, targets.present)
 
     matched, layer = query >= 0, torch.arange(len(logits), device=query.device)[:, None]
     place = (layer, targets.image, query.clamp(min=0))

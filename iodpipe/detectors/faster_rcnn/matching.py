@@ -7,7 +7,6 @@ from torch import Tensor
 
 from iodpipe.detectors.boxes import iou
 from iodpipe.detectors.detector import Targets
-from iodpipe.runtime import graphs
 
 _PAIRS_AT_ONCE = 2**23
 
@@ -24,7 +23,7 @@ class Padded(NamedTuple):
 
     @staticmethod
     def of(targets: Targets, images: int) -> "Padded":
-        even = targets if graphs.is_recording() else targets.pad(images, targets.most())
+        even = targets.pad(images, targets.most())
         return Padded._make(column.unflatten(0, (images, -1)) for column in (*even[:-1], even.present))
 
     def at(self, index: Tensor) -> "Padded":

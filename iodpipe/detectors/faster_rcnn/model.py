@@ -38,7 +38,6 @@ class FasterRCNN(Detector):
         f"roi_head.bbox_head.fc_{out}.{part}" for out in ("cls", "reg") for part in ("weight", "bias")
     )
     nms_iou = 0.5
-    recordable = True
 
     def mmdet_config(self, num_classes: int) -> dict[str, Any]:
         recipe = self.recipe

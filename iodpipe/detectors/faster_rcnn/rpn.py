@@ -13,7 +13,6 @@ from iodpipe.detectors.boxes import centre, clip, extent
 from iodpipe.detectors.detector import LossTerm
 from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
 from iodpipe.detectors.pyramids import best_per_level, by_point, own_area
-from iodpipe.runtime import graphs
 
 POSITIVE_IOU, NEGATIVE_IOU = 0.7, 0.3
 SAMPLED_ANCHORS = 256
@@ -77,7 +76,7 @@ class Anchors:
         levels = torch.cat(
             [best.new_full((min(per_level, size),), at) for at, size in enumerate(self.per_level)]
         )
-        return graphs.on_host(_suppressed, boxes, logits, levels, filled, count)
+        return _suppressed(boxes, logits, levels, filled, count)
 
 
 def _suppressed(boxes: Tensor, logits: Tensor, levels: Tensor, filled: Tensor, count: int) -> Proposals:

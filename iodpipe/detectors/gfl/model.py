@@ -26,7 +26,7 @@ BEST_PER_LEVEL = 1000
 class GFL(Detector):
     recipe: GFLRecipe
     nms_iou = 0.6
-    traceable = recordable = True
+    traceable = True
     class_outputs = ("bbox_head.gfl_cls.weight", "bbox_head.gfl_cls.bias")
 
     def __init__(self, recipe: GFLRecipe, num_classes: int, assigner: str) -> None:

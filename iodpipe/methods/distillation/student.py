@@ -13,8 +13,6 @@ DRAWN_REGIONS = 64
 
 
 class DistilledStudent(Learner):
-    recordable = True
-
     def __init__(self, student: Detector, teachers: Teachers, alpha: float) -> None:
         super().__init__()
         assert isinstance(student, FasterRCNN)  # It has inherited the weights of one.
