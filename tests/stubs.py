@@ -44,9 +44,13 @@ def adopt(model, *, out, **_):
     shutil.copytree(model, out, dirs_exist_ok=True)
 
 
+def latency(*, out, **_):
+    tables.write(out, pl.DataFrame({"side": ["before", "after"], "ms": 1.0, "MB": 1.0, "hardware": "none"}))
+
+
 def use_stubs(patch):
     def run(stage, arguments, options):
-        stub = {"train": train, "predict": predict, "adopt": adopt}.get(stage.name)
+        stub = {"train": train, "predict": predict, "adopt": adopt, "latency": latency}.get(stage.name)
         own = (
             replace(stage, run=wraps(stage.run)(lambda **given: stub(**given)))
             if stub
@@ -64,6 +68,7 @@ def plan(config):
 def run(config):
     """The plan, after running it unless it has errors."""
     if not (project := plan(config)).errors:
+        Path(".snakemake").mkdir(exist_ok=True)
         project.manifest.write(project.folder / PLANNED)
         for job in project.pending():
             call(*project.command(job))

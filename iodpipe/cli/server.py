@@ -74,6 +74,10 @@ def _run(client: socket.socket, command: Callable[[], None]) -> None:
     for own, given in enumerate(socket.recv_fds(client, 1, 3)[1]):
         os.dup2(given, own)
         os.close(given)
+    # The server's own objects remember that their files could seek.
+    sys.stdout, sys.stderr = (
+        os.fdopen(own, "w", 1, errors="backslashreplace", closefd=False) for own in (1, 2)
+    )
     sys.argv, folder, environment = json.loads(client.makefile().readline())
     os.chdir(folder)
     os.environ.clear()

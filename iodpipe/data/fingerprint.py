@@ -76,12 +76,15 @@ def fingerprint(source: Path, version: int, split: str = "train") -> Fingerprint
 
 
 def _only_remains(source: Path, memo: Memo) -> bool:
-    """Whether all the images have been deleted, and nothing has come in their place."""
+    """Whether all the images have been deleted, and nothing has come in their place.
+
+    What remains is compared by size alone, since a copy of it has other times.
+    """
     if not memo.hashed or any(map(os.path.exists, memo.hashed)):
         return False
     known = memo.stamps
     files = {*filter(os.path.isfile, known), *(str(path) for path in source.rglob("[!.]*") if path.is_file())}
-    return all(known.get(path, [])[:2] == snapshots.stamp(path)[:2] for path in files)
+    return all(known.get(path, [])[:1] == snapshots.stamp(path)[:1] for path in files)
 
 
 def _read(source: Path, memo: Memo, split: str) -> None:
@@ -99,8 +102,8 @@ def _read(source: Path, memo: Memo, split: str) -> None:
     if prefix is not None and any(map(is_stretched, deep)):  # Format 1 lost their contrast.
         hashes = {path: f"{content} stretched" for path, content in hashes.items()}
     value = _digests(data, hashes, {path: (prefix or "") + path.removeprefix(root) for path in hashes})
-    if stored.get("whole") == value["whole"]:
-        value = stored  # Format 1 left negatives out, and its models stand until the data changes.
+    # Format 1 left negatives out, and its models stand until the data changes.
+    value = next((old for old in stored if old["whole"] == value["whole"]), value)
     before = memo.known.get("value", value)
     changed = before["whole"] != value["whole"] or before.get("changed", False)
     value |= {"place": "" if prefix == root else digest(root), "changed": changed}
@@ -115,8 +118,8 @@ def _root(paths: Iterable[str]) -> str:
     return os.path.join(os.path.commonpath(folders), "")
 
 
-def _in_format_1(hashes: dict[str, str]) -> tuple[str | None, dict[str, Any]]:
-    """The folder under which format 1 saw most of these images, if it did, and its digests of them."""
+def _in_format_1(hashes: dict[str, str]) -> tuple[str | None, list[dict[str, Any]]]:
+    """The folder under which format 1 saw most of these images, if it did, and its digests of such data."""
     root, options = _root(hashes), []
     for file in FORMAT_1_MEMOS.glob("*.json"):
         known = snapshots.read_record(file)
@@ -125,7 +128,9 @@ def _in_format_1(hashes: dict[str, str]) -> tuple[str | None, dict[str, Any]]:
                 same = sum(old.get(prefix + path.removeprefix(root)) == own for path, own in hashes.items())
                 rank = prefix == root, same / len(old), file.stat().st_mtime_ns
                 options += [(rank, prefix, known["value"])] * bool(same)
-    return max(options, key=lambda option: option[0])[1:] if options else (None, {})
+    return (max(options, key=lambda option: option[0])[1] if options else None), [
+        value for *_, value in options
+    ]
 
 
 def _digests(data: "Dataset", hashes: dict[str, str], names: dict[str, str]) -> dict[str, Any]:

@@ -30,16 +30,20 @@ def walk(root: Path) -> Tree:
         seen.add(real)
         tree.folders.append(folder)
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if entry.name.startswith(".") or entry.name in _DROPPINGS:
+            if is_dropping(entry.name):
                 continue
             if entry.is_dir():
                 (linked if entry.is_symlink() else plain).append(folder / entry.name)
-            elif entry.is_file() or os.path.splitext(entry.name)[1]:
+            elif entry.is_file() or os.path.splitext(entry.name)[1][1:2].isalpha():
                 tree.files.append(folder / entry.name)
             elif entry.is_symlink():
                 raise UserError(f"{entry.path} is a broken link. Mount what it leads to, or remove it.")
     tree.files.sort(key=lambda file: file.parts)
     return tree
+
+
+def is_dropping(name: str) -> bool:
+    return name.startswith(".") or name in _DROPPINGS
 
 
 def composed(text: str) -> str:

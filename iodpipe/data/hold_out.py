@@ -48,6 +48,10 @@ def hold_out(
     by_class = [
         sorted({turns[image] for image in own}) for own in shown.sort("class_name")["image"].to_list()
     ]
+    if groups:  # Under format 1, a class that had no other image trained on a reserved one.
+        by_class = list(
+            filter(None, ([turn for turn in own if reserved.isdisjoint(order[turn])] for own in by_class))
+        )
     trained = {max(own, key=lambda turn: (turn not in held, turn)) for own in by_class}
     held -= trained
     for own in by_class:

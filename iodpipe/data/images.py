@@ -27,10 +27,23 @@ SUFFIXES = {
     ".avif",
     ".gif",
     ".jp2",
+    ".mpo",
     ".pgm",
-    ".ppm",
 }
-UNREAD_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm", ".exr", ".psd"}
+UNREAD_SUFFIXES = {
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".ppm",
+    ".dng",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".arw",
+    ".dcm",
+    ".exr",
+    ".psd",
+}
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF", "GIF", "JPEG2000", "PPM")
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".ts"}
 MAX_PIXELS = 80_000_000

@@ -1,6 +1,7 @@
 """From an open image to upright 8-bit RGB. Pillow decides size, orientation and pixels everywhere."""
 
 import re
+import struct
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ _TURNS = {
 }
 _QUARTER_TURNS = {5, 6, 7, 8}
 _WIDE_SPAN = 2**14  # 12- and 14-bit sensors never span as many of 16 bits' levels.
+_NO_DATA = -9999  # What rasters put where nothing was measured, or lower.
 _OUTLIERS = 0.1  # Percent of the pixels at either end, such as dead ones, that set no range.
 
 
@@ -31,7 +33,7 @@ def orientation(image: Image.Image) -> int:
     exif = Image.Exif()
     try:
         exif.load(block)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, struct.error):
         return 1
     return exif.get(ExifTags.Base.Orientation, 1)
 
@@ -59,7 +61,9 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 def deep_levels(image: Image.Image) -> np.ndarray | None:
     """The values of an image that has more than 8 bits for each, and isn't loaded yet."""
-    if image.mode[0] in "IF":
+    if image.mode == "F":
+        return np.where((levels := np.asarray(image)) <= _NO_DATA, np.nan, levels)
+    if image.mode[0] == "I":
         return np.asarray(image)
     if image.mode not in ("RGB", "RGBA") or not (tiles := getattr(image, "tile", None)):
         return None

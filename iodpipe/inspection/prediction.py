@@ -36,7 +36,7 @@ class Prediction:
         for path, own in zip(stills, found, strict=True):
             if self.pictures and path not in self.faults:
                 drawing.save(drawing.drawn(path, self._marks(own)), self.pictures / names[path])
-        rows = self.predictor.table(stills, found)
+        rows = self.predictor.table(["" if path in self.faults else path for path in stills], found)
         yield rows.with_columns(frame=pl.lit(None, pl.Int64)) if videos else rows
         for path in videos:
             yield from self._of_video(path, self.pictures and self.pictures / names[path])

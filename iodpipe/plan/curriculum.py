@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from iodpipe.config.scenario import Protocol, classes_of, shares
-from iodpipe.plan.data_sets import DataSets, Ingested, as_input
-from iodpipe.plan.dataset_index import DatasetIndex, SourceInfo
+from iodpipe.plan.data_sets import DataSets, Ingested
+from iodpipe.plan.dataset_index import DatasetIndex
 from iodpipe.plan.experiment import Experiment
 from iodpipe.plan.job import Images, Input, Jobs
 from iodpipe.stages import STAGES
@@ -41,7 +41,10 @@ class Curriculum:
         """Without step 0, if that is a start model whose images are not given."""
         self.new_boxes: dict[int, Input] = {}
         """Each step's labels, less those of old classes."""
-        self.unlabelled = {index: self._unlabelled(index, seen) for index, seen in sources.unlabelled.items()}
+        self.unlabelled = {
+            index: Step.of(sets.unlabelled(index), seen.fingerprint.image_count)
+            for index, seen in sources.unlabelled.items()
+        }
         if config.batches:
             self._from_batches()
         else:
@@ -89,11 +92,6 @@ class Curriculum:
         folder = self._jobs.add("merge", title, folders=[step.folder for step in steps])
         step = like or Step.of(folder, sum(step.images.most for step in steps))
         return step._replace(labelled=folder / "labelled.parquet")
-
-    def _unlabelled(self, index: int, seen: SourceInfo) -> Step:
-        return Step.of(
-            self._jobs.add("unlabelled", f"step {index}", folder=as_input(seen)), seen.fingerprint.image_count
-        )
 
     def _from_one_data_set(self) -> None:
         for index, (group, share) in enumerate(zip(self.groups, shares(self.groups), strict=True)):

@@ -49,6 +49,17 @@ class DataSets:
             elif index and "val" not in data:  # As after a review.
                 data["val"] = self.by_step[index - 1]["val"]
 
+    def unlabelled(self, index: int) -> Input:
+        """A step's folder of the images that have no label, less the pictures held out so far."""
+        steps = list(filter(self._sources.holds_out, self._with_images(range(index + 1))))
+        return self._jobs.add(
+            "unlabelled",
+            f"step {index}",
+            folder=as_input(self._sources.unlabelled[index]),
+            held=[self.by_step[at]["val"].images.table.naming(None) for at in steps],
+            signatures=[replace(self._signatures(at), key="").naming(None) for at in steps],
+        )
+
     def _parts(self, index: int) -> dict[str, Ingested]:
         """Earlier hold-outs go on scoring their classes, so their pictures must not be trained on."""
         sources, whole = self._sources, self._whole[index]["train"]
@@ -70,6 +81,7 @@ class DataSets:
             partial=[name for name in old if not (unscored or self._config.complete_steps[index])],
             earlier=[self.by_step[at]["val"].folder for at in earlier],
             signatures=[replace(self._signatures(at), key="") for at in (index, *earlier)],
+            new=list(sources.groups[index]) if earlier and self._is_grouped(index) else None,
             grouping="pictures" if self._is_grouped(index) else "none",
         ).naming(whole.folder)
 

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 from iodpipe.plan.job import Job
 from iodpipe.runtime import gpus
@@ -31,6 +32,13 @@ def start(jobs: list[Job]) -> None:
         with socket.socket(socket.AF_UNIX) as listener, suppress(OSError):  # A socket's path can be too long.
             listener.bind(os.path.join(folder, kind))
             listener.listen(1024)
-            command = [sys.executable, "-m", "iodpipe.cli.server", kind, str(listener.fileno())]
+            command = [
+                sys.executable,
+                *["-P"] * (not Path("iodpipe/cli").is_dir()),
+                "-m",
+                "iodpipe.cli.server",
+                kind,
+                str(listener.fileno()),
+            ]
             streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             _running.append(subprocess.Popen(command, pass_fds=[listener.fileno()], **streams))  # type: ignore[call-overload]

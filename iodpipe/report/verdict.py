@@ -54,14 +54,11 @@ def judge(
     lost = (pl.col("change") < -allowed) & (pl.col("high") < 0)
     if text := _changes(held.filter(lost)):
         faults.append(f"Old classes lost over {allowed:g} {unit}: {text}.")
-    if limit is not None:
-        over = since_learned.filter(
-            pl.col("loss") > limit, ~pl.col("class_name").is_in(held.filter(lost)["class_name"].implode())
-        )
-        if falls := [f"{name} by {loss:.1f}" for name, loss in over.select("class_name", "loss").rows()]:
-            faults.append(
-                f"Since they were learned, these fell by more than `max_ap_loss`: {abridged(falls)}."
-            )
+    named = held.filter((pl.col("low") < -allowed) if limit is None else lost)["class_name"]
+    over = since_learned.filter(pl.col("loss") > allowed, ~pl.col("class_name").is_in(named.implode()))
+    if falls := [f"{name} by {loss:.1f}" for name, loss in over.select("class_name", "loss").rows()]:
+        verdicts, bar = (doubts, f"{allowed:g}") if limit is None else (faults, "`max_ap_loss`")
+        verdicts.append(f"Since they were learned, these fell by more than {bar}: {abridged(falls)}.")
     if text := _changes(held.filter(~lost, pl.col("low") < -allowed)):
         doubts.append(
             f"These may have lost over {allowed:g} {unit}, and need more validation images: {text}."
@@ -75,6 +72,8 @@ def judge(
         if least < LEAST_AP50 or mean < LEAST_MEAN_AP50:
             faults.append(f"It has hardly learned {worst}: the new classes reach {scores}.")
         facts.append(f"The new classes reach {scores.replace(' only ', ' ')}.")
+    elif held.height and (mean := held["AP50"].to_numpy().mean()) < LEAST_MEAN_AP50:
+        faults.append(f"It finds hardly anything: its classes reach {mean:.1f} AP50.")
     false, unchecked = (float(learned[name].sum()) for name in ("false", "unchecked"))
     if false > MOST_FALSE_BOXES:
         faults.append(f"The new classes draw {false:.1f} false boxes per old image.")

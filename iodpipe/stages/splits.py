@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
+from iodpipe.messages.errors import UserError, abridged
 from iodpipe.messages.progress import log
 from iodpipe.stages.parameters import Range
 from iodpipe.stages.record import stage
@@ -39,6 +40,7 @@ def hold_out(
     unscored: Annotated[list[str] | None, "A class whose boxes val leaves out."] = None,
     earlier: Annotated[list[Path] | None, "An earlier val, whose pictures stay held out."] = None,
     signatures: Signatures = None,
+    new: Annotated[list[str] | None, "A class that must be left something to train on."] = None,
     grouping: Annotated[Literal["pictures", "none"], "`none` parts single files."] = "pictures",
 ) -> None:
     """Part a data set into the folders train and val. Copies of one picture stay together."""
@@ -54,6 +56,11 @@ def hold_out(
     else:
         reserved, groups = duplicates.among(own, held), duplicates.groups(own)
     train, val = hold_out(whole, fraction, classes or [], reserved, groups)
+    if lost := [name for name in new or [] if name not in train.targets["class_name"]]:
+        raise UserError(
+            f"Every picture of {abridged(lost)} is also among an earlier step's held-out images, and so "
+            "can't be trained on. Add other pictures."
+        )
     train.save(out / "train")
     boxes = val.boxes.filter(~val.boxes["class_name"].is_in(unscored or []))
     replace(val, boxes=boxes, partial=partial or []).save(out / "val")
@@ -128,16 +135,27 @@ def negatives(data: Ingested, *, out: Path) -> None:
 
 
 @stage("step", memory_mb=4000, minutes=120, reads_source=True)
-def unlabelled(folder: Annotated[Path, "A folder of images."], *, out: Path) -> None:
+def unlabelled(
+    folder: Annotated[Path, "A folder of images."],
+    *,
+    out: Path,
+    held: Annotated[list[Path] | None, "A table of held-out images, whose pictures are left out."] = None,
+    signatures: Signatures = None,
+) -> None:
     """Write a step's folder, for `merge`, of images that have no label."""
     import polars as pl
 
+    from iodpipe.data import duplicates, tables
     from iodpipe.data.dataset import Dataset
     from iodpipe.data.readers import images_alone
     from iodpipe.data.steps import StepData
     from iodpipe.data.tables import LABELS, Table
 
     images = Dataset.from_listing(images_alone(folder), check_images=True).images
+    if held:
+        known = duplicates.Known(signatures or [])
+        scored = known.of([tables.read(file, tables.IMAGES).rows for file in held])
+        images = images.filter(~pl.col("image").is_in(list(duplicates.among(known.of([images]), scored))))
     StepData(Table(images, []), Table(pl.DataFrame(schema=LABELS), [])).save(out)
     log.info(f"{images.height} images")
 

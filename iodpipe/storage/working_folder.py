@@ -11,8 +11,12 @@ def here() -> str:
 
 
 def is_in_use(folder: str) -> bool:
-    """Whether such a way still leads to a folder that uses this store."""
-    return (STORE.resolve() / folder / STORE).resolve() == STORE.resolve()
+    """Whether such a way still leads to a working folder of this store's, and not just to its new disk."""
+    there = STORE.resolve() / folder
+    signs = (
+        (there / STORE).is_symlink() or (there / STORE.parent).is_symlink() or (there / ".snakemake").exists()
+    )
+    return signs and (there / STORE).resolve() == STORE.resolve()
 
 
 def shown(folder: str) -> str:

@@ -48,6 +48,7 @@ def test_a_file_name_that_no_table_can_hold_is_named(name, model):
     Path("scenes/000000.jpg").rename(Path("scenes", name))
     Path("scenes/000001.txt").write_text("0 0.5 0.5 0.2 0.2")
     Path("scenes/classes.txt").write_text("arch")
+    Path("scenes/annotations.json").unlink()
     with pytest.raises(UserError, match="Rename it"):
         call("check", "scenes")
     with pytest.raises(UserError, match="Rename it"):

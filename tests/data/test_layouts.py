@@ -103,7 +103,7 @@ LAYOUTS = {
         {
             "d/train/labels/a.txt": yolo_text,
             "d/valid/labels/a.txt": OTHER,
-            "d/valid/images/.keep": "",
+            "d/valid/images/b.jpg": "",
             "d/data.yaml": NAMES + "train: ../train/images\nval: ../valid/images",
         },
     ),
@@ -111,6 +111,36 @@ LAYOUTS = {
         "d",
         "d/train/a.jpg",
         {"d/train/_annotations.coco.json": coco_of("a.jpg"), "d/valid/_annotations.coco.json": "{}"},
+    ),
+    "an unpacked root": (
+        "d",
+        "d/x/images/Train/a.jpg",
+        {
+            "d/x/labels/Train/a.txt": yolo_text,
+            "d/x/images/Validation/b.jpg": "",
+            "d/x/classes.txt": "cat\ndog",
+        },
+    ),
+    "a root with lists": (
+        "d",
+        "d/obj/a.jpg",
+        {
+            "d/obj/a.txt": yolo_text,
+            "d/obj/b.jpg": "",
+            "d/train.txt": "data/obj/a.jpg",
+            "d/valid.txt": "data/obj/b.jpg",
+            "d/obj.names": "cat\ndog",
+            "d/coco.names": "person",
+        },
+    ),
+    "VOC with droppings": (
+        "d/Annotations",
+        "d/images/a.jpg",
+        {
+            "d/Annotations/a.xml": voc_text,
+            "d/Annotations/backup/a.xml": voc_text([]),
+            "d/Annotations/drawn/a.jpg": "",
+        },
     ),
     "nested": (
         "d/images/train",
@@ -226,7 +256,7 @@ def test_what_follows_a_yolo_box_is_not_taken_for_a_polygon(more, settings):
     assert found(one_image(yolo_text(BOXES, more), settings)) == BOXES
 
 
-@pytest.mark.parametrize("tail", ["", " 0.9"])
+@pytest.mark.parametrize("tail", ["", " 0.9", " 0.9 7"])
 def test_polygons_and_oriented_boxes_give_the_box_around_them(tail):
     diamond, pentagon = "0.3 0.25 0.5 0.5 0.3 0.75 0.1 0.5", "0.1 0.25 0.5 0.25 0.5 0.5 0.4 0.75 0.1 0.6"
     assert found(one_image(f"0 {diamond}{tail}")) == BOXES[:1]
@@ -282,6 +312,13 @@ def test_the_key_decides_which_split_of_a_data_yaml_is_read():
     assert [Dataset.load(Path(data[split])).boxes.height for split in ("train", "val")] == [2, 1]
     with pytest.raises(UserError, match="has no `test`"):
         found("d/data.yaml", "test")
+
+
+def test_an_absent_folder_of_a_data_yaml_is_not_replaced_by_another():
+    one_image(yolo_text(BOXES), "train: images\nval: /unmounted/valid/images")
+    assert found("d") == BOXES
+    with pytest.raises(UserError, match="names /unmounted/valid/images, which isn't there"):
+        found("d/data.yaml", "val")
 
 
 def test_nothing_is_left_out_without_a_word(warnings):

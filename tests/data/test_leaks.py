@@ -17,6 +17,7 @@ from iodpipe.messages.errors import UserError
 from iodpipe.storage.manifest import STORE
 from tests import stubs
 from tests.samples import make_batch
+from tests.stages import call
 from tests.stubs import plan, run
 
 
@@ -111,6 +112,26 @@ def test_a_start_model_is_not_scored_on_what_it_has_or_may_have_seen(kind):
     assert set(pl.read_parquet("results/my/metrics.parquet").filter(level="class", metric="AP")["scope"]) == {
         "dog"
     }
+
+
+def test_no_later_need_or_unlabelled_folder_gets_a_held_out_picture():
+    first = write_batch("a", "copies", range(20), [0])
+    held = pictures(run({"steps": [first]}), 0, "val")
+    second = write_batch("b", "copies", range(30, 40), [0], ["dog"])
+    project = plan({"steps": [first, second | {"unlabelled": "a"}], "methods": "psedet"})
+    (job,) = (job for job in project.jobs.values() if job.stage == "unlabelled")
+    for needed in project.jobs.leading_to([job]).values():
+        call(*project.command(needed))
+    kept = {
+        int(Path(image).name.split("_")[0]) for image in pl.read_parquet(job.out / "images.parquet")["image"]
+    }
+    assert kept == set(range(20)) - held
+
+    third = write_batch("c", "copies", held, [1], ["bird"]) | {
+        "val": write_batch("d", "copies", [99], [0], ["bird"])["train"]
+    }
+    with pytest.raises(UserError, match="Every picture of bird is also among"):
+        run({"steps": [first, third]})
 
 
 def test_an_explicit_val_with_variants_of_training_images_is_named():

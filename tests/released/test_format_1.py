@@ -89,6 +89,19 @@ def test_data_that_it_misread_is_announced_as_changed(config):
     assert [notice.split()[0] for notice in notices] == ["data/new/annotations.json"]
 
 
+def test_another_labelling_of_the_same_images_isnt_taken_for_it(config):
+    planned = Project(config, Path("gfl.yaml")).jobs.keys()
+    sources = Path("results/_store/sources")
+    for file in list(sources.glob("*.json")):
+        edit_json(
+            Path(shutil.copy(file, sources / f"other-{file.name}")),
+            lambda record: record["value"].update(whole="other"),
+        )
+    for file in Path("data").rglob("*.json"):
+        file.touch()
+    assert Project(config, Path("gfl.yaml")).jobs.keys() == planned
+
+
 def test_every_table_opens_whole():
     files = list(Path("results").rglob("*.parquet"))
     assert len(files) > 50

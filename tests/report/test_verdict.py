@@ -35,3 +35,21 @@ def test_each_answer_has_its_reason(old, new, limit, answer, reason):
     since_learned = pl.DataFrame({"class_name": ["cat"], "loss": [1.5]})
     found = judge(pl.DataFrame([OLD | old, NEW | new]), ["cat"], ["dog"], "AP", limit, since_learned)
     assert found.answer == answer and reason in " ".join(found.reasons)
+
+
+def test_a_step_without_new_classes_doesnt_hide_what_was_lost_before():
+    rows = pl.DataFrame([OLD, NEW])[:1]
+    found = judge(rows, ["cat"], [], "AP", None, pl.DataFrame({"class_name": ["cat"], "loss": [30.0]}))
+    assert (found.answer, found.reasons) == (
+        "can't tell",
+        ["Since they were learned, these fell by more than 2: cat by 30.0."],
+    )
+    nothing = judge(
+        rows.with_columns(AP50=0.0),
+        ["cat"],
+        [],
+        "AP",
+        None,
+        pl.DataFrame({"class_name": ["cat"], "loss": [0.0]}),
+    )
+    assert nothing.answer == "don't ship"

@@ -73,6 +73,21 @@ def test_a_renamed_working_folder_keeps_its_steps_without_their_data(here):
     assert (trainings(), plan(CONFIG).errors) == ([], {})
 
 
+def test_results_that_move_to_another_disk_stay_this_folders(here):
+    shutil.rmtree("january")
+    (here / "disk").mkdir()
+    Path("results").symlink_to(Path("results").rename(here / "disk/results"))
+    assert (trainings(), plan(CONFIG).errors) == ([], {})
+    assert not plan({"steps": STEPS[:1]}).errors
+
+
+def test_a_copy_of_labels_whose_images_are_gone_counts_as_gone():
+    for image in Path("january").glob("*.jpg"):
+        image.unlink()
+    Path(STEPS[0]["train"]).touch()
+    assert (trainings(), plan(CONFIG).errors) == ([], {})
+
+
 def test_moved_data_trains_nothing_and_the_tables_follow():
     before = {file: file.stat().st_mtime_ns for at in (MODEL, stored(MODEL)) for file in at.iterdir()}
     Path("archive").mkdir()

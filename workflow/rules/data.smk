@@ -186,6 +186,9 @@ stage = plan.stage("unlabelled")
 
 rule unlabelled:
     """Read a folder of images that have no labels."""
+    input:
+        held=stage.input("held"),
+        signatures=stage.input("signatures"),
     output:
         stage.marker,
     log:

@@ -76,13 +76,18 @@ def _of_folder(folder: Path, split: str) -> Listing:
     pictures = list(filter(images.is_image, tree.files))
     stems = set(map(_stem, pictures))
     xml, json = (tree.with_suffix(suffix) for suffix in (".xml", ".json"))
+    sidecars = [file for file in json if _stem(file) in stems]
     labelled = {
         "VOC": {stem for stem in map(_stem, xml) if stem in stems or not stems},
         "YOLO": {_stem(image) for image in pictures if yolo.label_file(image)},
-        "LabelMe": stems.intersection(map(_stem, json)),
+        "LabelMe": set(map(_stem, sidecars))
+        if any(b'"shapes"' in at.read_bytes() for at in sidecars[:3])
+        else set(),
     }
-    best = max(labelled, key=lambda name: len(labelled[name]))
-    if 2 * len(labelled[best]) <= len(stems) and (file := exports.coco_file(folder, json, stems, split)):
+    on_a_tie = "VOC" if any(file.parent == folder for file in xml) or not labelled["YOLO"] else "YOLO"
+    best = max(labelled, key=lambda name: (len(labelled[name]), name == on_a_tie))
+    strays_only = len(labelled[best]) <= min(max(1, len(stems) // 10), (len(stems) - 1) // 2)
+    if strays_only and (file := exports.coco_file(folder, json, stems, split)):
         listing = coco.read(file)
     elif best == "VOC" and xml and (labelled[best] or not any(labelled.values())):
         listing = voc.read_folder(folder, xml)

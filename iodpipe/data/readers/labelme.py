@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from iodpipe.data.folders import composed
-from iodpipe.data.readers.listing import Box, Listing, by_stem, stated_size
+from iodpipe.data.readers.listing import Box, Listing, by_stem, portable, stated_size
 from iodpipe.messages.errors import UserError, abridged
 from iodpipe.storage.files import read_text
 
@@ -23,6 +23,7 @@ class _Shape(msgspec.Struct):
 
 class _File(msgspec.Struct, rename="camel"):
     shapes: list[_Shape]
+    image_path: str | None = None
     image_width: float | None = None
     image_height: float | None = None
 
@@ -43,7 +44,8 @@ def read(files: list[Path], pictures: list[Path]) -> Listing:
             content = msgspec.json.decode(read_text(file), type=_File, strict=False)
         except msgspec.DecodeError as error:
             raise UserError(f"{file} is not a valid LabelMe file: {error}.") from None
-        listing.images[image := str(options[0])] = stated_size(content.image_width, content.image_height)
+        image = str(max(options, key=lambda at: at.name == portable(content.image_path or "").name))
+        listing.images[image] = stated_size(content.image_width, content.image_height)
         for shape in content.shapes:
             if (shape.shape_type or "polygon") in _AREAS and len(shape.points) > 1:
                 name = composed(str(shape.label).strip())

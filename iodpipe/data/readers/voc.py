@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
@@ -60,34 +61,51 @@ def read_pairs(path: Path) -> Listing:
 
 
 class _Pictures:
-    """The images in a folder of XML files, or else in the usual folders beside it."""
+    """The images among a folder of XML files and, if one isn't there, in the usual folders beside it."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.places = folder, [folder, *(above(folder) / name for name in _IMAGE_FOLDERS)]
-        self.all: list[Path] = []
-        for tree in map(folders.walk, filter(Path.is_dir, self.places)):
-            self.all += filter(images.is_image, tree.files)
-            self.places = [*self.places, *tree.folders]
-            if self.all:
-                break
-        self._named = by_stem(self.all)
+        self._folder, self._others = folder, [above(folder) / name for name in _IMAGE_FOLDERS]
+        self.places, self.all = [folder, *self._others], list[Path]()
+        self._roots: dict[Path, Path] = {}
+        self._take([folder])
 
     def of(self, file: Path, stated: Path) -> list[Path]:
         """Renaming a pair of files leaves the old name inside the XML, so the XML's own name comes first."""
-        options = next(
-            filter(None, (self._named.get(folders.composed(at.stem)) for at in (file, stated))), []
-        )
+        stems = [folders.composed(at.stem) for at in (file, stated)]
+        if self._others and all(at.parent != file.parent for at in self._named.get(stems[0], [])):
+            self._take(self._others)
+            self._others = []
+        own = _subfolders(file, self._folder)
+        fits = {}
+        for image in next(filter(None, map(self._named.get, stems)), []):
+            theirs = _subfolders(image, self._roots[image])
+            if theirs == own or not (theirs and own):
+                first = -self.places.index(self._roots[image])
+                fits[image] = image.parent == file.parent, theirs == own, image.name == stated.name, first
+        return [image for image, fit in fits.items() if fit == max(fits.values())]
 
-        def fit(image: Path) -> tuple[bool, int, bool]:
-            theirs, ours = ({folders.composed(part) for part in at.parent.parts} for at in (image, file))
-            return image.parent == file.parent, -len(theirs ^ ours), image.name == stated.name
+    def _take(self, roots: list[Path]) -> None:
+        for root in filter(Path.is_dir, roots):
+            tree = folders.walk(root)
+            self._roots = dict.fromkeys(filter(images.is_image, tree.files), root) | self._roots
+            self.places += tree.folders
+        self.all = sorted(self._roots)
+        self._named = by_stem(self.all)
 
-        best = max(map(fit, options), default=None) if len(options) > 1 else None
-        return [image for image in options if best is None or fit(image) == best]
+
+@lru_cache(maxsize=64)
+def _below(folder: Path, root: Path) -> list[str]:
+    usual = {name.lower() for name in (*_IMAGE_FOLDERS, "Annotations", "labels", "xml", "xmls")}
+    return [folders.composed(part) for part in folder.relative_to(root).parts if part.lower() not in usual]
+
+
+def _subfolders(file: Path, root: Path) -> list[str]:
+    """Those that an image and its XML file have in common."""
+    return _below(file.parent, root)
 
 
 def _read(files: list[Path], pictures: _Pictures) -> Listing:
-    listing, strays, claimed = Listing(files=list(pictures.places)), [], dict[str, Path]()
+    listing, strays, seconds, claimed = Listing(), [], [], dict[str, Path]()
     for file in files:
         root = _parse(file)
         stated = portable(_text(root, "filename") or f"{file.stem}.jpg")
@@ -104,11 +122,22 @@ def _read(files: list[Path], pictures: _Pictures) -> Listing:
                 f"{file} could be of {abridged(list(map(str, options)))}. Put it beside its image."
             )
         image = str(options[0] if options else pictures.places[1] / stated.name)
+        if (
+            file.parent != (top := pictures.places[0])
+            and (top / file.name).exists()
+            and pictures.of(top / file.name, stated) == options
+        ):
+            seconds.append(str(file))  # Such as in a folder of backups.
+            continue
         if claimed.setdefault(image, file) != file:
             raise UserError(f"{claimed[image]} and {file} both label {image}. Keep one.")
         _add(listing, file, root, image)
     listing.classes = sorted({box.class_name for box in listing.boxes})
     listing.notes += [f"{abridged(strays, 3)} aren't VOC files, and aren't read."] * bool(strays)
+    listing.notes += [f"{abridged(seconds, 3)} label an image a second time, and aren't read."] * bool(
+        seconds
+    )
+    listing.files += pictures.places
     return listing
 
 
@@ -144,11 +173,8 @@ def _box(file: Path, index: int, image: str, item: Element) -> Box:
     (x1, x2), (y1, y2) = sorted((x1, x2)), sorted((y1, y2))
     # VOC counts pixels from 1 and includes both ends. Tools that count from 0 write a 0 at the border.
     x1, y1 = (low - 1 if low >= 1 else low for low in (x1, y1))
-    degrees = (
-        _number(place, item, "attributes/attribute[name='rotation']/value", "0")
-        if item.find("attributes") is not None
-        else 0
-    )
+    angle = _text(item, "attributes/attribute[name='rotation']/value")
+    degrees = float(angle) if re.fullmatch(r"-?\d{1,3}(\.\d+)?", angle) else 0
     return Box(image, folders.composed(name), *turned(x1, y1, x2, y2, degrees), difficult=difficult)
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import lru_cache
 from pathlib import Path
 
@@ -31,18 +31,19 @@ def read(
             label_files += [file for one in (own, *twins) for file in one.with_suffix(".txt")]
             listing.files += [folder for one in (own, *twins) for folder in one.folders]
         else:
-            found += [_locate(part, portable(line)) for _, line in read_lines(part)]
+            found += _listed(part)
     files = _readable({image: label_file(image) for image in found}, listing)
     if not any(files.values()):
         lack = f"no YOLO label file, such as in {_label_folders(found[0].parent)[0]}" if found else "no image"
         raise UserError(f"{source} has {lack}, and no VOC, COCO or LabelMe file. {SOURCES}")
-    _refuse_orphans(set(label_files).difference(filter(None, files.values())))
+    label_folders = {at for folder in {image.parent for image in files} for at in _label_folders(folder)}
+    _name_orphans(set(label_files).difference(filter(None, files.values())), label_folders, listing)
     if bare := [str(image) for image, file in files.items() if not file]:
         listing.notes.append(
             f"{len(bare)} image(s) have no label file, and so show no object: {abridged(bare, 3)}."
         )
     listing.images = dict.fromkeys(map(str, files))
-    listing.files += {at for folder in {image.parent for image in files} for at in _label_folders(folder)}
+    listing.files += label_folders
     _add_boxes(listing, {image: file for image, file in files.items() if file}, source, names_file)
     listing.notes = list(dict.fromkeys(listing.notes))
     return listing
@@ -82,6 +83,16 @@ def _twins(folder: Path, tree: folders.Tree) -> set[Path]:
     return set(_label_folders(folder)[:-1]) - set(tree.folders)
 
 
+def _listed(image_list: Path) -> list[Path]:
+    """A line that had to be looked for never takes another line's image."""
+    names = list(dict.fromkeys(portable(line) for _, line in read_lines(image_list)))
+    found = [_locate(image_list, name) for name in names]
+    counts = Counter(found)
+    return [
+        name if counts[at] > 1 and name.is_absolute() else at for name, at in zip(names, found, strict=True)
+    ]
+
+
 def _locate(image_list: Path, name: Path) -> Path:
     """Darknet's lists start from a `data` folder that the export lacks, or from another machine's root."""
     here, tails = (
@@ -106,8 +117,12 @@ def _readable(files: dict[Path, Path | None], listing: Listing) -> dict[Path, Pa
     return {image: file for image, file in files.items() if image not in skipped} if skipped else files
 
 
-def _refuse_orphans(others: set[Path]) -> None:
-    if orphans := sorted(str(file) for file in others if _LABEL.match(file.read_bytes())):
+def _name_orphans(others: set[Path], label_folders: set[Path], listing: Listing) -> None:
+    """A whole folder of them may be a backup."""
+    with_boxes = [file for file in sorted(others) if _LABEL.match(file.read_bytes())]
+    if apart := sorted({str(file.parent) for file in with_boxes if file.parent not in label_folders}):
+        listing.notes.append(f"the labels in {abridged(apart, 3)} have no images, and aren't read.")
+    if orphans := [str(file) for file in with_boxes if file.parent in label_folders]:
         heading = (
             f"{len(orphans)} label file(s) have boxes, but no image. Restore the images, or remove these:"
         )
@@ -131,6 +146,9 @@ def _add_boxes(listing: Listing, files: dict[Path, Path], source: Path, names_fi
         own[0].file: next((one.settings for one in own if one.settings), {}) for own in names.values()
     }
     meanings = {file: yolo_rows.meaning(longer[file], settings[file]) for file in settings}
+    for file, own_rows in longer.items():
+        if own_rows and meanings[file] is yolo_rows.box and "kpt_shape" not in settings[file]:
+            listing.notes.append(f"what follows each box, as in {own_rows[0][0]}, is ignored.")
     for place, path, name, values, file in rows:
         meaning = meanings[file] if len(values) > 4 else yolo_rows.box
         if (most := max(values[:4] if meaning is yolo_rows.box else meaning(values))) > 2:

@@ -1,6 +1,7 @@
 """Which file names the classes of a folder of YOLO labels."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,12 @@ class Names:
     @staticmethod
     def read(file: Path) -> "Names":
         if file.suffix.lower() not in (".yaml", ".yml"):
-            return Names(file, {str(at): composed(name) for at, (_, name) in enumerate(read_lines(file))}, {})
+            lines = read_lines(file)
+            if len({later - number for (number, _), (later, _) in pairwise(lines)}) > 1:
+                raise UserError(
+                    f"{file} has a blank line among its names, which may or may not count. Remove it."
+                )
+            return Names(file, {str(at): composed(name) for at, (_, name) in enumerate(lines)}, {})
         names = (content := exports.read_yaml(file)).get("names")
         if isinstance(names, list):
             names = {str(index): name for index, name in enumerate(names)}
@@ -51,8 +57,8 @@ def names_for(
         if nearest:
             own = [file for file in own if _owns(file, pictures)]
         else:
-            text = [folder / name for name in TEXT_FILES] + sorted(folder.glob("[!.]*.names"))
-            listing.files += (text := list(dict.fromkeys(filter(Path.is_file, text))))
+            text = list(filter(Path.is_file, (folder / name for name in TEXT_FILES)))
+            listing.files += (text := text or sorted(folder.glob("[!.]*.names")))
             own += text
         nearest = nearest or own
         found += map(Names.read, own)
@@ -87,8 +93,5 @@ def _around(labels: Path, pictures: Path, source: Path) -> list[Path]:
 
 def _owns(file: Path, pictures: Path) -> bool:
     """Whether a data.yaml is of these images' data set."""
-    folders = [
-        file.parent / "images",
-        *(at for split in exports.SPLIT_NAMES for at in exports.found_entries(file, split)),
-    ]
+    folders = [file.parent / "images", *exports.all_entries(file)]
     return any(pictures.resolve().is_relative_to(folder.resolve()) for folder in folders)
