@@ -55,7 +55,7 @@ class Console(logging.Filter):
         asked = snakemake.output_settings
         loud = asked.verbose or asked.printshellcmds or asked.debug_dag or asked.dryrun
         handlers = [handler for handler in logger.handlers if handler.name == "DefaultStreamHandler"]
-        if loud or snakemake.modifier.is_module or not handlers:
+        if loud or snakemake.modifier.parent_modifier or not handlers:
             return None
         handlers[0].filters.insert(0, console := Console(markers))
         return console

@@ -44,7 +44,7 @@ def judge(
     since_learned: pl.DataFrame,
 ) -> Verdict:
     """`rows` are an assessment's classes. A fault outweighs a doubt."""
-    faults, doubts, facts = [], [], []
+    faults, doubts, facts = list[str](), list[str](), list[str]()
     allowed, unit = USUAL_LOSS if limit is None else limit, nearest_metric(metric)
     held = rows.filter(pl.col("class_name").is_in(old)).with_columns(
         change=pl.col("after") - pl.col("before")
