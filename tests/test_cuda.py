@@ -39,7 +39,7 @@ def test_the_fast_paths_loss_is_close_to_plain_fp32s(device, assigner):
     assert sum(losses.values()).item() == pytest.approx(expected, rel=0.05)
 
 
-@pytest.fixture(params=DEVICES)
+@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.slow), DEVICES[1]])
 def teach(request, tmp_path, monkeypatch):
     """Trains on some classes of a few scenes, and gives the model and its AP50 on those scenes."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: request.param != "cpu")

@@ -148,7 +148,7 @@ class Junction(nn.Module):
         """1 for a box that looks more like its new class than like anything old, and otherwise down to 0.
 
         A bare checkpoint brings no Gaussians. Its boxes in the same image stand in for them, if they are
-        surer than their class ever was in the step's images.
+        surer than their class ever was in the step's images. A class whose gate is open passes here too.
         """
         _, old_scores, old_classes = old
         own = self.distance(looks, classes)
@@ -156,7 +156,7 @@ class Junction(nn.Module):
         apart = ((looks @ self.whitening)[:, :, None] - (old_looks @ self.whitening)[:, None]).norm(dim=-1)
         nearest = (apart + FAR * ~examples[:, None]).amin(2).clamp(min=1e-6)
         passed = within(own / self.old_distance(looks), self.ratio_limit) * within(own, nearest)
-        return torch.where((classes < self.old_classes) | (self.known[classes] == 0), 1, passed)
+        return torch.where((classes < self.old_classes) | (self.limits[classes] > FAR), 1, passed)
 
     def averaged(self, familiar: Tensor, old: Boxes, new: Boxes) -> tuple[Boxes, Boxes]:
         """For a class that both have, the mean of their boxes and scores, where the old box is `familiar`.

@@ -1,6 +1,7 @@
 """An experiment's results under readable names. They are copies, so they can be moved, packed and mailed."""
 
 import shutil
+from collections.abc import Set
 from itertools import takewhile
 from pathlib import Path
 
@@ -63,20 +64,23 @@ class Copy:
         """A copy that is right stays untouched, since a user's rule may be reading it."""
         if self.shows(target):
             return
-        self.remove()
         sources = self._sources(target)
-        for file in sorted(sources, key=lambda file: file.suffix == ".json"):  # Without it, no model loads.
+        same = (
+            set() if self.path.is_symlink() else {file for file, at in sources.items() if _is_copy(at, file)}
+        )
+        self.remove(but=same)
+        for file in sorted(sources.keys() - same, key=lambda file: file.suffix == ".json"):  # The card last.
             with atomic(file) as draft:
                 shutil.copyfile(sources[file], draft)
         self._written = integrity.describe(list(sources), self._folder)
         self._record |= {"of": _identity(target), "files": self._written}
         write_record(self._file, self._record)
 
-    def remove(self) -> None:
+    def remove(self, but: Set[Path] = frozenset()) -> None:
         """Only the files that are as we wrote them."""
         if _is_link_of_ours(self.path):
             self.path.unlink()
-        for file in {self._folder / name for name in self._written} - set(self._differing()):
+        for file in {self._folder / name for name in self._written} - {*self._differing(), *but}:
             file.unlink()
         for place in filter(Path.is_dir, self._places):
             (place / ".snakemake_timestamp").unlink(missing_ok=True)
@@ -136,6 +140,10 @@ def _is_link_of_ours(path: Path) -> bool:
 def _remove_if_empty(folder: Path) -> None:
     if folder.is_dir() and not any(folder.iterdir()):
         folder.rmdir()
+
+
+def _is_copy(original: Path, file: Path) -> bool:
+    return file.is_file() and file.stat().st_size == original.stat().st_size and _starts_with(original, file)
 
 
 def _starts_with(whole: Path, part: Path) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from iodpipe.messages.errors import UserError, abridged
+from iodpipe.storage import working_folder
 from iodpipe.storage.digests import digest, file_hash
 from iodpipe.storage.files import write_text
 from iodpipe.storage.manifest import STORE
@@ -55,7 +56,7 @@ def changed(snapshot: Snapshot) -> list[str]:
 def keep(snapshot: Snapshot) -> Path:
     """In the store, under a name that stands for these contents in this working folder."""
     hashes = {path: content for path, (content, _) in snapshot.items()}
-    file = STORE / "sources" / "files" / f"{digest(os.getcwd(), hashes)}.json"
+    file = STORE / "sources" / "files" / f"{digest(working_folder.here(), hashes)}.json"
     if read(file) != snapshot:
         write_record(file, snapshot)
     return file

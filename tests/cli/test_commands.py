@@ -122,4 +122,4 @@ def test_ingest_refuses_data_that_changed_after_planning(here):
 
 def test_a_missing_libgl_gets_its_remedy(here):
     (here / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
-    assert "opencv-python-headless" in iodpipe("predict", "model", "a.jpg", "--out=out", fails=True).stderr
+    assert "opencv-python-headless" in iodpipe("label", "model", "a.jpg", "--out=out", fails=True).stderr

@@ -25,7 +25,7 @@ from tests.stages import call
 
 NAMES = ["cat", "{{fileDirname}} 'd\"", "ü"]
 PHOTO = "photos/000000.jpg"
-IN_MMDET, IN_ONNXRUNTIME = blocks("docs/tutorial.md", "python")
+_, IN_MMDET, IN_ONNXRUNTIME = blocks("docs/tutorial.md", "python")
 
 
 def model_of(name):
@@ -73,7 +73,7 @@ def with_branches(name, shared=3):
             junction.ratio_limit[:], junction.surest[:] = 0.8, 0.9
             junction.weight.normal_(std=0.1)
     update = {"groups": [NAMES, ["dog"], ["cow"]], "branches": [branch.card for branch in branches]}
-    save(Path("model"), card.model_copy(update=update), Branched(base, branches))
+    save(Path("model"), card.model_copy(update=update), Branched(base, branches, card))
     return Path("model")
 
 

@@ -151,7 +151,7 @@ def test_pictures_tell_the_three_kinds_apart_and_start_with_the_closest_calls(as
         (["a.png"], "not a whole Parquet file"),
         (["step.parquet", "--sheet=x.png"], "not a table of boxes"),
         (["step.parquet", "--min-score=0.5"], "no column score"),
-        ([LABELS, "--sheet=a.png"], "would replace the image"),
+        ([LABELS, "--sheet=a.png"], "isn't a sheet of ours"),
         ([LABELS, "--sheet=x.png", "--class=absent"], "nothing to draw"),
         ([LABELS, "--sheet=x.png", "--rows"], "Give one of"),
     ],

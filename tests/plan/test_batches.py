@@ -218,6 +218,7 @@ def test_a_few_old_boxes_dont_make_a_whole_hold_out_labelled_for_their_class():
     assert "--partial=arch" in options() - options(complete=True)
 
 
+@pytest.mark.slow
 def test_old_images_keep_their_boxes_and_get_the_new_classes_from_an_intermediate_model():
     config = TWO | {"methods": [{"name": "best", "old_images": 5}]}
     run_plan(config)

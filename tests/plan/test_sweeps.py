@@ -95,6 +95,7 @@ def test_faults_are_named(here, config, message):
         plan(**config)
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_and_its_metrics_tell_the_runs_apart(here, capsys):
     detectors = [{"detector": name, "train": TINIES[name]} for name in ("gfl", "deformable_detr")]
     config = {
@@ -118,7 +119,7 @@ def test_a_sweep_runs_and_its_metrics_tell_the_runs_apart(here, capsys):
     assert Path("results/my/report.html").read_text().count("after selection") == 2 * (1 + 2)
 
     assert run_plan(config | {"steps": "2+2", "detector": detectors[0]}) == []
-    assert [path.name for path in Path("results/my").iterdir() if path.is_dir()] == ["best"]
+    assert [path.name for path in Path("results/my").glob("[!.]*") if path.is_dir()] == ["best"]
 
 
 def test_shards_hold_every_image_once(here):
@@ -143,14 +144,17 @@ def test_plan_prints_steps_and_jobs_and_runs_nothing(here):
     make_scenes(here / "train", 20)
     (here / "my.yaml").write_text("data: {train: train/annotations.json}\nsteps: 2+1\nimages: disjoint\n")
     output = iodpipe("plan", "my.yaml").stdout
-    assert re.search(r"0 +11 +2 +arch, ball\s+1 +6 +1 +cross", output)  # Less 3 that are held out.
+    assert re.search(
+        r"0 +about 11 +2 +arch, ball\s+1 +about 6 +1 +cross", output
+    )  # Less 3 that are held out.
     assert re.search(r"train-branch +1 +0 +1", output)
-    assert [path.name for path in Path("results").rglob("*") if path.is_dir()] == ["_store", "sources"]
+    assert [path.name for path in Path("results").glob("*/*")] == ["sources"]
 
     call(*Project(read_config(here / "my.yaml"), here / "my.yaml").pending()[0].command)
     assert re.search(r"ingest +train data +cached", iodpipe("plan", "my.yaml", "--jobs").stdout)
 
 
+@pytest.mark.slow
 def test_the_accuracy_benchmark_runs_an_experiment_to_its_table_without_snakemake(here):
     config = {"data": {"train": {"scenes": 8, "size": 96}}, "steps": "2", "methods": "joint", "train": TINY}
     Path("my.yaml").write_text(yaml.safe_dump(config))

@@ -44,7 +44,7 @@ def test_its_own_snakefile_gives_the_same_results_and_trains_nothing(here):
     weights, scores = stored_weights(), ap50()
     assert "iterations" not in snakemake(here, None, "--configfile", "gfl.yaml")
     assert stored_weights() == weights
-    assert ap50().equals(scores)
+    assert ap50().drop("classes").equals(scores)
     assert "Class by class" in Path("results/gfl/report.html").read_text()
 
 
@@ -63,7 +63,7 @@ def test_moved_data_trains_nothing_and_the_model_folder_loses_its_features(confi
         "start": "results/gfl/best/seed0/step1/model",
         "steps": [{"train": {"scenes": 9}}],
     }
-    planned, weights = Project(start, Path("x")).jobs.keys(), stored_weights()
+    planned, weights = Project(start, Path("x")).manifest.models, stored_weights()
     Path("data").rename("moved")
     config = yaml.safe_load(yaml.safe_dump(config).replace("data/", "moved/"))
     for _ in range(2):
@@ -76,7 +76,7 @@ def test_moved_data_trains_nothing_and_the_model_folder_loses_its_features(confi
         "thresholds.json",
         "weights.safetensors",
     ]
-    assert Project(start, Path("x")).jobs.keys() == planned
+    assert Project(start, Path("x")).manifest.models == planned
 
 
 def test_data_that_it_misread_is_announced_as_changed(config):

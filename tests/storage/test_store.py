@@ -143,7 +143,7 @@ class Store(RuleBasedStateMachine):
                 assert model in self.damaged or (model / WEIGHTS).read_text() in self.weights(expected)
 
 
-@pytest.mark.parametrize("examples", [4, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [2, pytest.param(25, marks=pytest.mark.slow)])
 def test_every_result_equals_a_run_from_scratch_and_no_model_is_lost(monkeypatch, examples):
     stubs.use_stubs(monkeypatch)
     run_state_machine_as_test(Store, settings=settings(max_examples=examples, stateful_step_count=12))

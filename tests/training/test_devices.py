@@ -94,13 +94,8 @@ def one_store(tmp_path_factory):
     return tmp_path_factory.mktemp("ddp")
 
 
-@pytest.mark.parametrize(
-    ("detector", "method"),
-    [
-        pytest.param(*case, marks=[] if case == ("faster_rcnn", "fachd") else [pytest.mark.slow])
-        for case in EVERY_METHOD
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("detector", "method"), EVERY_METHOD)
 def test_every_detector_and_method_trains_in_two_processes(one_store, monkeypatch, detector, method):
     monkeypatch.chdir(one_store)
     # Batches of two images and of one, which leaves the second process idle.

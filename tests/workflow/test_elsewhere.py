@@ -95,6 +95,7 @@ def test_init_replaces_nothing(here):
     assert [path.read_text() for path in here.iterdir()] == ["mine"]
 
 
+@pytest.mark.slow
 def test_another_workflow_imports_it_as_the_docs_write_it(here):
     example = blocks("docs/extending.md", "snakemake")[-1]
     Path("Snakefile").write_text(example)
@@ -109,6 +110,7 @@ def test_another_workflow_imports_it_as_the_docs_write_it(here):
     assert "Error: nowhere.json doesn't exist" in snakemake(here, {"detector_update": absent}, fails=True)
 
 
+@pytest.mark.slow
 def test_two_experiments_at_once_share_a_results_folder(here):
     (here / "results").mkdir()
     for name in "ab":

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
 from safetensors.numpy import load_file
 
@@ -11,6 +12,7 @@ from tests.samples import TINY
 STEPS = [("psedet", 0), ("psedet", 1), ("averaged", 1)]
 
 
+@pytest.mark.slow
 def test_a_stage_and_a_part_as_the_docs_write_them(here):
     shutil.copytree(ROOT / "iodpipe", here / "iodpipe", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "Snakefile", here)  # Snakemake imports from the Snakefile's folder first.

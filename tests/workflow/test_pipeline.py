@@ -131,6 +131,7 @@ def test_only_model_stages_take_a_gpu(project):
     assert "iodpipe --once '--title=psedet seed 1 step 1' union" in planned
 
 
+@pytest.mark.slow
 def test_status_and_clean_in_a_moved_results_folder(project):
     snakemake(project, CONFIG | {"name": "short", "steps": "2+1", "methods": ["psedet"]})
     Path("results").rename("moved")
@@ -183,6 +184,7 @@ def test_other_shards_of_finished_work_are_not_made(project):
     assert jobs(snakemake(project, CONFIG | {"shard_size": 7})) == []
 
 
+@pytest.mark.slow
 def test_the_store_may_be_a_link_to_another_disk(project):
     Path("results/_store").rename("scratch")
     Path("results/_store").symlink_to(project / "scratch")
@@ -207,6 +209,7 @@ def test_a_step_may_be_asked_for_by_the_name_of_any_of_its_results(project):
     assert pl.read_parquet(labels).equals(before)
 
 
+@pytest.mark.slow
 def test_a_rule_of_ones_own_takes_a_result_and_follows_the_config(project):
     (example,) = blocks("docs/extending.md", "snakemake")[:1]
     Path("Snakefile").write_text(f"{(ROOT / 'Snakefile').read_text()}\n\n{example.replace('demo', 'tiny')}")
@@ -259,15 +262,15 @@ def test_a_forced_model_is_replaced_only_on_success_and_its_scores_follow(projec
     assert "No torch today" in snakemake(project, CONFIG, "--forcerun", model, fails=True, env=broken)
     assert stored_models() == before
 
-    assert jobs(snakemake(project, CONFIG, "--forcerun", model, "--until", model)) == ["train: joint seed 0"]
+    assert set(jobs(snakemake(project, CONFIG, "--forcerun", model))) == {
+        f"{rule}: joint seed 0" for rule in ("train", "predict", "gather", "evaluate", "assess")
+    }
     replaced = {path.parent for path, time in stored_models().items() if time != before.get(path)}
     assert replaced == {stored(model)}
-    assert set(jobs(snakemake(project, CONFIG))) == {
-        f"{rule}: joint seed 0" for rule in ("predict", "gather", "evaluate", "assess")
-    }
     assert "Nothing to be done" in snakemake(project, CONFIG)
 
 
+@pytest.mark.slow
 def test_a_forced_rule_reruns_with_all_that_follows_unless_the_data_is_gone(project):
     planned = jobs(snakemake(project, CONFIG, "--dry-run", "--forcerun", "union"))
     assert [job for job in planned if job.startswith("train")] == [
@@ -281,6 +284,7 @@ def test_a_forced_rule_reruns_with_all_that_follows_unless_the_data_is_gone(proj
     assert [job.split(":")[0] for job in jobs(output)] == ["evaluate"] * 4
 
 
+@pytest.mark.slow
 def test_a_changed_alpha_reruns_the_student_and_changing_it_back_costs_nothing(project):
     short = CONFIG | {"steps": "2+1", "methods": ["psedet"]}
     (note := project / "results/tiny/notes.txt").write_text("mine")

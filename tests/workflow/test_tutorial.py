@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 import polars as pl
+from PIL import Image
 
 from iodpipe.data.scenes import CLASSES
 from tests.exchange.checkpoints import train_with_stock_runner, write_config
 from tests.programs import blocks, run
-from tests.samples import LEARNING, TINY, edit_json, make_scenes, read
+from tests.samples import LEARNING, TINY, edit_json, make_batch, make_scenes, read
 from tests.stages import run_plan
 
 
@@ -45,7 +46,10 @@ def test_the_tutorial_as_written(here, tmp_path_factory, monkeypatch):
     batch = make_scenes(here / "march/images", 80, seed=1)
     write_yolo(here / "march", read(batch), CLASSES[3:5])
     batch.unlink()
-    make_scenes(here / "old", 60, seed=3).rename(here / "old/val.json")
+    for file in Path("march/images").iterdir():  # Another scene.
+        Image.open(file).point(lambda value: 255 - value // 2).save(file)
+    make_batch(here / "old", CLASSES[:3], 3, 40)
+    Path("old/annotations.json").rename("old/val.json")
     make_scenes(here / "photos", 2, seed=2)
     before = {path: path.stat().st_mtime_ns for path in Path("march").rglob("*")}
 

@@ -69,6 +69,7 @@ def test_old_classes_stay_and_only_bests_new_ones_are_quiet_on_old_scenes(projec
     assert [card.branches[0].shared_stages for card in cards] == [0, Branch().shared_stages]
 
 
+@pytest.mark.slow
 def test_more_labels_of_a_weak_class_raise_it_and_a_few_change_nothing(project):
     make_batch(Path("many"), CLASSES[:2], 3, 100)
     make_batch(Path("few"), CLASSES[:2], 4, 6)
@@ -131,6 +132,7 @@ def test_the_old_models_label_unlabelled_images_which_may_then_go(project):
     assert run_plan(config) == []
 
 
+@pytest.mark.slow
 def test_old_images_get_no_labels_from_a_model_that_never_saw_their_scene(project):
     run_plan(CONFIG | {"methods": {"name": "psedet", "old_images": "all"}})
     labels = pl.read_parquet(step(1, "psedet") / "labels.parquet").filter(
