@@ -46,7 +46,7 @@ def with_branches(name, shared=3):
     _, base = folder.load(model_of(name))
     card = Card.read(Path("model"))
     torch.manual_seed(0)
-    photo = torch.from_numpy(decode(PHOTO))[None]
+    photo = torch.tensor(decode(PHOTO))[None]
     usual = base.eval().stages(photo, torch.tensor([[96, 72]]))[0].mean((0, 2, 3)).detach()
     branches = []
     for old_classes, classes in ((3, [3]), (4, [0, 4])):

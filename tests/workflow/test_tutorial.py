@@ -68,4 +68,4 @@ def test_the_tutorial_as_written(here, tmp_path_factory, monkeypatch):
     assert before == {path: path.stat().st_mtime_ns for path in Path("march").rglob("*")}
 
     last = pl.read_parquet("results/warehouse/metrics.parquet").filter(level="summary")
-    assert last.filter(scope="new", metric="AP50")["value"].item() > 40
+    assert last.filter(scope="new", metric="AP50", step=1)["value"].item() > 40

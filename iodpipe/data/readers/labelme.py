@@ -11,7 +11,7 @@ from iodpipe.data.readers.listing import Box, Listing, by_stem, portable, stated
 from iodpipe.messages.errors import UserError, abridged
 from iodpipe.storage.files import read_text
 
-_AREAS = ("rectangle", "polygon", "rotation", "oriented_rectangle", "quadrilateral", "mask", "circle")
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 class _Shape(msgspec.Struct):
@@ -47,7 +47,7 @@ def read(files: list[Path], pictures: list[Path]) -> Listing:
         image = str(max(options, key=lambda at: at.name == portable(content.image_path or "").name))
         listing.images[image] = stated_size(content.image_width, content.image_height)
         for shape in content.shapes:
-            if (shape.shape_type or "polygon") in _AREAS and len(shape.points) > 1:
+            if shape.shape_type not in _WITHOUT_AREA and len(shape.points) > 1:
                 name = composed(str(shape.label).strip())
                 listing.boxes.append(
                     Box(image, name, *_corners(shape, file), difficult=bool(shape.difficult))
