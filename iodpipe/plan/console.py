@@ -21,7 +21,7 @@ from iodpipe.messages.progress import WARNING
 FIRST_LINE_AFTER = 15
 """Seconds. In a file, a job's later lines come ever more seldom."""
 _ERROR_LINES = 30
-_AFTER_AN_ERROR = ("RuleException", "Exiting because", "WorkflowError:\nAt least one job", "Shutting down")
+_AFTER_AN_ERROR = ("Exiting because", "WorkflowError:\nAt least one job", "Shutting down")
 
 
 @dataclass
@@ -81,6 +81,8 @@ class Console(logging.Filter):
             elif event == LogEvent.JOB_ERROR and (job := self._running.pop(record.jobid, None)):
                 return self._explain(job)
             text = record.getMessage() or ""
+            if text.startswith("RuleException") and self._markers in text:  # Its JOB_ERROR follows.
+                return False
             if self._explained and (event == LogEvent.JOB_ERROR or text.startswith(_AFTER_AN_ERROR)):
                 return False
             if shown := record.levelno >= logging.WARNING or text.startswith("Nothing to be done"):

@@ -394,7 +394,7 @@ def test_a_corrupt_validation_image_stops_the_run_before_training(here):
     image = Path("my data/val/000003.jpg")
     image.write_bytes(image.read_bytes()[:-300])
     output = snakemake(here, CONFIG, "--keep-going", fails=True, quiet=True)
-    assert "000003.jpg: image file is truncated" in output and len(output.splitlines()) < 12
+    assert "000003.jpg: image file is truncated" in output and "RuleException" not in output
     assert not Path("results/_store/train").exists()
 
 
