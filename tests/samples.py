@@ -33,6 +33,7 @@ TINY_DETR = {key: TINY[key] for key in TINY if key not in ("stacked_convs", "cha
     "ffn_channels": 32,
 }
 TINIES = {"gfl": TINY, "faster_rcnn": TINY_RCNN, "deformable_detr": TINY_DETR}
+TINY_FOUNDATION = {"backbone": "test_vit", "weights": None}
 LEARNING = {"lr": 0.003, "backbone_lr_scale": 1}
 """For a model without ImageNet weights."""
 

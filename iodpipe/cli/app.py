@@ -11,6 +11,7 @@ from iodpipe import __version__
 from iodpipe.cli import check, export, inspect, project, results
 from iodpipe.cli.stages import SHARED, command
 from iodpipe.messages import progress
+from iodpipe.runtime import feature_store
 from iodpipe.stages import STAGES
 
 app = typer.Typer(
@@ -42,6 +43,12 @@ def options(
         int | None,
         Option(min=0, help="Wait for this many free GPUs; 0 is the CPU. A training runs as many processes."),
     ] = None,
+    features: Annotated[
+        Path | None, Option(help="Cache a frozen backbone's features in this folder.")
+    ] = None,
+    features_gb: Annotated[
+        float, Option(min=0, help="The most that it may hold.")
+    ] = feature_store.DEFAULT_GB,
     title: Annotated[str, Option(help="Name this job in its progress lines.")] = "",
     version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False,
 ) -> None:
@@ -50,6 +57,7 @@ def options(
     Snakemake runs these stages for you: snakemake --cores all --configfile my.yaml
     """
     SHARED.once, SHARED.revision, SHARED.gpus, SHARED.unchanged = once, revision, gpus, unchanged or []
+    feature_store.use(features, features_gb)
     progress.show(f"[{context.invoked_subcommand} {title}] " if title else "")
 
 

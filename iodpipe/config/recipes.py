@@ -2,11 +2,19 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from iodpipe.config.settings import Settings
+from iodpipe.config.settings import Fraction, Settings
 
-RecipeName = Literal["small", "paper"]
+RecipeName = Literal["small", "paper", "foundation"]
 
 
 def imagenet_name(depth: int) -> str:
@@ -30,6 +38,26 @@ class Backbone(Settings):
     base_width: PositiveInt | None = None
 
 
+class Augment(Settings):
+    """How a training image is changed each time that it is seen."""
+
+    flip: bool = True
+    scale: tuple[Annotated[float, Field(ge=0.1)], Annotated[float, Field(le=4)]] = (1, 1)
+    crop: Fraction = 0
+    colour: Annotated[float, Field(ge=0, lt=1)] = 0
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.scale[0] > self.scale[1]:
+            raise ValueError(f"`scale` is {list(self.scale)}. Give the smaller factor first.")
+        return self
+
+    @property
+    def is_random(self) -> bool:
+        """Whether an image has more views than its plain and its mirrored one."""
+        return self.scale != (1, 1) or self.crop > 0 or self.colour > 0
+
+
 class Recipe(Settings):
     """What every detector has. The defaults, here and in each detector's subclass, are the recipe `small`."""
 
@@ -39,8 +67,8 @@ class Recipe(Settings):
     weights: str | None = "timm/resnet18.tv_in1k"
     train_norm: bool = False
     channels: Annotated[int, Field(ge=64, multiple_of=32)] = 96  # GFL's head normalises in 32 groups.
-    # For models that were trained elsewhere.
-    backbone: Backbone | None = Field(None, exclude_if=lambda given: given is None)
+    backbone: str | Backbone | None = Field(None, exclude_if=lambda given: given is None)
+    """A name in timm, or the ResNet of a model that was trained elsewhere."""
     pixels: Pixels | None = Field(None, exclude_if=lambda given: given is None)
 
     image_size: Annotated[int, Field(ge=32, le=4096)] = 320
@@ -55,6 +83,15 @@ class Recipe(Settings):
     weight_decay: NonNegativeFloat = 0.05
     max_grad_norm: PositiveFloat | None = 35.0
     precision: Literal["auto", "fp32"] = "auto"
+    augment: Augment = Field(Augment(), exclude_if=lambda given: given == Augment())
+
+    @field_validator("backbone", mode="before")
+    @classmethod
+    def _name_or_resnet(cls, given: Any) -> Any:
+        """pydantic would report a fault once for each member of the union."""
+        if isinstance(given, str):
+            return given.removeprefix("timm/")
+        return given and Backbone.model_validate(given)
 
     @model_validator(mode="after")
     def _weights_fit(self) -> Self:
@@ -63,14 +100,24 @@ class Recipe(Settings):
         return self
 
     @property
+    def timm_name(self) -> str | None:
+        return self.backbone if isinstance(self.backbone, str) else None
+
+    @property
     def size_limits(self) -> tuple[int, int]:
         """Of the long and the short side."""
         return self.image_size, self.short_side or self.image_size
 
+    @property
+    def _usual_weights(self) -> str:
+        return f"timm/{self.timm_name}" if self.timm_name else imagenet_name(self.depth)
+
     def overridden(self, overrides: Any) -> Self:
-        """The drops follow `epochs`, the short side `image_size` and the weights `depth`, unless set too."""
+        """Unless set, the drops follow `epochs`, the short side `image_size`, the weights the backbone."""
         if not isinstance(overrides, dict):
             raise ValueError(f"{overrides!r} must be a mapping, such as {{epochs: 4}}.")
+        if isinstance(augment := overrides.get("augment"), dict):
+            overrides = overrides | {"augment": self.augment.model_dump() | augment}
         new = self.model_validate(self.model_dump() | overrides)
         if "drop_after" in overrides and max(new.drop_after, default=0) > new.epochs:
             raise ValueError(
@@ -79,7 +126,7 @@ class Recipe(Settings):
         following = {
             "drop_after": tuple(max(1, round(drop * new.epochs / self.epochs)) for drop in self.drop_after),
             "short_side": self.short_side and round(self.short_side * new.image_size / self.image_size),
-            "weights": self.weights if new.depth == self.depth else imagenet_name(new.depth),
+            "weights": self.weights if new._usual_weights == self._usual_weights else new._usual_weights,
         }
         return new.model_copy(update={key: value for key, value in following.items() if key not in overrides})
 
@@ -94,5 +141,6 @@ SCHEDULE_KEYS = [
     "backbone_lr_scale",
     "weight_decay",
     "max_grad_norm",
+    "augment",
 ]
 """The settings that may differ between a model and its student."""

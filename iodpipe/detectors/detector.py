@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple, Self, get_args
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from mmdet.registry import MODELS
@@ -12,9 +12,10 @@ from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 from torch import Tensor
 
-from iodpipe.config.recipes import Backbone, Recipe
+from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.detectors import fusion, mmdet_compat, precision  # noqa: F401
+from iodpipe.detectors.feature_cache import FrozenFeatures
 from iodpipe.detectors.pyramids import inside
 from iodpipe.messages.errors import UserError
 from iodpipe.runtime import distributed, hardware
@@ -115,8 +116,9 @@ class Detector(Learner):
         self.model.init_weights()
         self.dtype = torch.float32
         self._shared: tuple[Tensor, ...] = ()
-        if type(self.model.backbone).__name__ in get_args(Backbone.model_fields["type"].annotation):
-            self.model.backbone.forward = fusion.FusedResNet(self.model.backbone)
+        self._frozen = FrozenFeatures(self.model.backbone) if recipe.timm_name else None
+        if type(self.model.backbone).__name__ in fusion.RESNETS:
+            self.model.backbone.forward = fusion.FusedResNet(self.model.backbone, recipe.augment.is_random)
         for layer in self.model.modules():
             if isinstance(layer, torch.nn.GroupNorm):
                 precision.take_quickest_kernel(layer)
@@ -167,7 +169,7 @@ class Detector(Learner):
         with self.autocast(pixels):
             if self._shared:
                 return self.model.neck([self._shared[index] for index in self.model.backbone.out_indices])
-            return self.model.extract_feat(self._normalised(pixels, sizes))
+            return self.model.neck(self._backbone(pixels, sizes))
 
     def stages(self, pixels: Tensor, sizes: Tensor, count: int = 4) -> tuple[Tensor, ...]:
         """The maps of the backbone's first `count` stages."""
@@ -176,7 +178,7 @@ class Detector(Learner):
         backbone.res_layers, backbone.out_indices = backbone.res_layers[:count], range(count)
         try:
             with self.autocast(pixels):
-                return backbone(self._normalised(pixels, sizes))
+                return self._backbone(pixels, sizes)
         finally:
             backbone.res_layers, backbone.out_indices = usual
 
@@ -187,6 +189,13 @@ class Detector(Learner):
             return self.detect(pixels, sizes)
         finally:
             self._shared = ()
+
+    def _backbone(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
+        images, backbone = self._normalised(pixels, sizes), self.model.backbone
+        if not (self._frozen and max(backbone.out_indices)) or torch.compiler.is_exporting():
+            return backbone(images)
+        lasting = not (self.training and self.recipe.augment.is_random)
+        return backbone(images, self._frozen(images, sizes, lasting=lasting))
 
     def _normalised(self, pixels: Tensor, sizes: Tensor) -> Tensor:
         """And padded, as by mmdet's preprocessor."""

@@ -1,12 +1,15 @@
 """A CPU's shortcuts through the parts of mmdet's ResNet that aren't learning, under bf16."""
 
 import hashlib
-from typing import Any
+from typing import Any, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from iodpipe.config.recipes import Backbone
+
+RESNETS = get_args(Backbone.model_fields["type"].annotation)
 MEMO_BYTES = 2 * 2**30  # 1,600 images of 320 × 256, each plain and mirrored.
 
 
@@ -14,11 +17,11 @@ class FusedResNet:
     """Stands in for a ResNet's `forward`.
 
     A convolution, its batch norm, the shortcut and the ReLU become one kernel. In training that holds for
-    the frozen stages alone, whose output is also remembered, since an image has only two views.
+    the frozen stages alone, whose output is also remembered, unless the views are `random`.
     """
 
-    def __init__(self, backbone: Any) -> None:
-        self._backbone, self._plain = backbone, backbone.forward
+    def __init__(self, backbone: Any, random: bool = False) -> None:
+        self._backbone, self._plain, self._random = backbone, backbone.forward, random
         self._folded: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._memo: dict[tuple[bytes, torch.Size], dict[int, Tensor]] = {}
         self._memo_bytes = 0
@@ -31,7 +34,10 @@ class FusedResNet:
         in_bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
         if not (images.is_cpu and in_bf16) or (learning and backbone.frozen_stages < 1):
             return self._plain(images)
-        maps = (self._remembered if learning else self._fused)(images.bfloat16())
+        if learning and not self._random:
+            maps = self._remembered(images.bfloat16())
+        else:
+            maps = self._fused(images.bfloat16(), backbone.frozen_stages if learning else None)
         for index in range(max(maps) + 1, len(self._stages)):
             maps[index] = self._stages[index](maps[index - 1])
         return tuple(maps[index] for index in backbone.out_indices)

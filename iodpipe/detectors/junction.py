@@ -41,8 +41,11 @@ def appearance(stages: Sequence[Tensor], boxes: Tensor) -> Tensor:
 
 def semantics(stages: Sequence[Tensor], boxes: Tensor, projection: Tensor | None = None) -> Tensor:
     """The kind of object, from the last stage. A `projection` [N, C] is cheapest before the mean."""
-    cells = stages[3].float().sqrt()
-    return box_means(cells if projection is None else F.conv2d(cells, projection[..., None, None]), 32, boxes)
+    cells, stride = stages[3].float(), 4 * stages[0].shape[3] // stages[3].shape[3]
+    cells = cells.sign() * cells.abs().sqrt()
+    return box_means(
+        cells if projection is None else F.conv2d(cells, projection[..., None, None]), stride, boxes
+    )
 
 
 def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:

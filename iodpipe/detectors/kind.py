@@ -27,3 +27,11 @@ RESNET_50_WITH_SGD: dict[str, Any] = {
     "weight_decay": 1e-4,
     "max_grad_norm": None,
 }
+
+FOUNDATION: dict[str, Any] = {
+    "backbone": "vit_small_patch14_dinov2.lvd142m",
+    "weights": "timm/vit_small_patch14_dinov2.lvd142m",
+    "image_size": 448,
+    "batch_size": 4,
+    "backbone_lr_scale": 1,  # Only the stem learns.
+}

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class OwnStages(nn.Module):
-    """Takes the place of an mmdet ResNet whose first `shared` stages have run already."""
+    """Takes the place of a backbone whose first `shared` stages have run already."""
 
     def __init__(self, backbone: Any, shared: int) -> None:
         super().__init__()

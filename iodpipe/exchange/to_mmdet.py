@@ -7,7 +7,7 @@ from pprint import pformat
 
 import torch
 
-from iodpipe.detectors import junction, mmdet_compat, own_stages, thresholds
+from iodpipe.detectors import foundation, junction, mmdet_compat, own_stages, thresholds
 from iodpipe.detectors.branched import Branched, load
 from iodpipe.exchange import branched, in_mmdet
 
@@ -61,6 +61,7 @@ def write_mmdet(model: Path, out: Path) -> None:
     (out / "config.py").write_text(_OWN_FOLDER + text.replace("{{", r"\x7b\x7b"), encoding="utf-8")
     parts = [
         mmdet_compat,
+        foundation,
         junction,
         own_stages,
         in_mmdet,

@@ -7,7 +7,7 @@ from pathlib import Path
 from iodpipe.messages.errors import UserError
 from iodpipe.stages import STAGES
 from iodpipe.storage.files import is_being_written, sole_writer
-from iodpipe.storage.manifest import PLANNED, PUBLISHED, STORE, Manifest
+from iodpipe.storage.manifest import FEATURES, PLANNED, PUBLISHED, STORE, Manifest
 
 
 def unused(results: Path, even_if_linked: bool = False) -> list[Path]:
@@ -29,7 +29,8 @@ def unused(results: Path, even_if_linked: bool = False) -> list[Path]:
                 elif path.is_symlink():
                     used.add(_key(path.readlink()))
     folders = (folder for stage in STAGES for folder in sorted((store / stage).glob("*")))
-    return [
+    features = [folder for folder in [store / FEATURES.name] if folder.exists()]  # A run fills it again.
+    return features + [
         folder
         for folder in folders
         if folder.parts[-2:] not in used and not is_being_written(_output(folder))
@@ -42,10 +43,12 @@ def size(folder: Path) -> int:
 
 def remove(folder: Path) -> None:
     """The payload goes first, in one rename, so that a kill can't leave a part of it looking whole."""
+    if folder.name == FEATURES.name:
+        return shutil.rmtree(folder, ignore_errors=True)
     with sole_writer(out := _output(folder)):
         if out.exists():
             out.rename(folder / f".removed-{os.getpid()}")
-    shutil.rmtree(folder)
+    return shutil.rmtree(folder)
 
 
 def _output(folder: Path) -> Path:

@@ -23,6 +23,7 @@ from iodpipe.config.sources import Batch, Data, Source, Start, UserPath
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.methods.method import Method
 from iodpipe.methods.presets import PRESETS, swept
+from iodpipe.runtime import feature_store
 from iodpipe.training.settings import Training, base_recipe
 
 
@@ -57,6 +58,7 @@ class Experiment(Training):
     images_per_pass: PositiveInt | None = None
     checkpoint_minutes: NonNegativeFloat | None = None
     shard_size: PositiveInt = 10_000
+    feature_cache_gb: NonNegativeFloat = feature_store.DEFAULT_GB
     tensorboard: bool = False
     mirror: Annotated[str, AfterValidator(_an_address)] | None = None
 

@@ -17,7 +17,7 @@ from iodpipe.plan.revisions import Revisions
 from iodpipe.plan.start import FirstModel, first_model
 from iodpipe.plan.sweep import Alternative, alternatives
 from iodpipe.storage import copies, working_folder
-from iodpipe.storage.manifest import STORE, Artifact, Manifest, Variant
+from iodpipe.storage.manifest import FEATURES, STORE, Artifact, Manifest, Variant
 
 VIEW_VERSION = 4
 """Raise it when `publish` or `report` would write something else."""
@@ -75,7 +75,11 @@ class Project:
 
     def command(self, job: Job) -> list[str]:
         revision = self.revisions.wanted[job.digest]
-        return [f"--revision={revision}"] * bool(revision) + job.command
+        words = [f"--revision={revision}"] * bool(revision)
+        frozen = any(config.train.timm_name for config, *_ in self.parts)
+        if frozen and job.record.gpu and job.stage != "latency":
+            words += [f"--features={FEATURES}", f"--features-gb={self.config.feature_cache_gb}"]
+        return words + job.command
 
     def force(self, jobs: list[Job], revision: int) -> None:
         """Make these again, and all that follows from them."""
@@ -152,6 +156,6 @@ class Project:
         own = {
             key: value
             for key, value in model.recipe.items()
-            if "recipe" not in given or key not in SCHEDULE_KEYS
+            if "recipe" not in given or key not in SCHEDULE_KEYS or key == "augment"
         }
         return Experiment.parse(given | {"detector": model.detector}, self._origin, {"start": own}), model

@@ -129,7 +129,8 @@ class StepPlan:
 
     def intermediate(self, *, from_imagenet: bool) -> Input:
         """A model of the new classes alone. ImageNet's weights don't fit a backbone from elsewhere."""
-        if from_imagenet and not (self.config.train.backbone or self.config.train.pixels):
+        recipe = self.config.train
+        if from_imagenet and (recipe.timm_name or not (recipe.backbone or recipe.pixels)):
             return self.train_from_imagenet("train-intermediate", self.new_boxes, self.config.assigner)
         return self.train_from(self.previous, "train-intermediate", self.new_boxes)
 

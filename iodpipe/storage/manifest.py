@@ -12,6 +12,7 @@ from iodpipe.messages.errors import UserError
 from iodpipe.storage.files import write_text
 
 STORE = Path("results/_store")
+FEATURES = STORE / "features"
 PLANNED, PUBLISHED = ".planned.json", ".published.json"
 """In an experiment's folder: the manifest of the last run that started, and of the last that finished."""
 

@@ -11,6 +11,7 @@ import torch
 
 from iodpipe.config.recipes import Recipe
 from iodpipe.data import canvas, images
+from iodpipe.data.augmentation import Drawn
 from iodpipe.data.tables import CORNERS
 from iodpipe.detectors.detector import Targets
 
@@ -36,8 +37,8 @@ class Batches:
         marks = labels.select("quality", pl.col("source") == "annotation", pl.col("role") == "proposal")
         self.marks = [column.to_numpy() for column in marks]
         self.real = self.marks[1]
-        self.regions: Callable[[np.ndarray, np.ndarray], Any] | None = None
-        """What the teachers say of these images, each plain or mirrored."""
+        self.regions: Callable[[np.ndarray, list[Drawn]], Any] | None = None
+        """What the teachers say of these images, in these views."""
 
         self.sizes = images.sizes(self.paths)
         self.fitted = [canvas.fitted(size, recipe) for size in self.sizes]
@@ -51,23 +52,25 @@ class Batches:
     def __getitem__(self, iteration: int) -> Batch:
         return self.load(*self.members(iteration))
 
-    def members(self, iteration: int) -> tuple[np.ndarray, np.ndarray]:
-        """The indices of an iteration's images, and which of those it mirrors."""
+    def members(self, iteration: int) -> tuple[np.ndarray, list[Drawn]]:
+        """The indices of an iteration's images, and how each is seen."""
         epoch, position = divmod(iteration, self.per_epoch)
         batches, hflip = self._arranged(epoch)
-        return batches[position], hflip[batches[position]]
+        rng = np.random.default_rng([self.seed, epoch, position, 1])
+        views = [Drawn.of(self.sizes[at], self.recipe, hflip[at], rng) for at in batches[position]]
+        return batches[position], views
 
-    def load(self, members: np.ndarray, hflip: np.ndarray, part: np.ndarray | slice = slice(None)) -> Batch:
+    def load(self, members: np.ndarray, views: list[Drawn], part: np.ndarray | slice = slice(None)) -> Batch:
         """A `part` is padded like the whole batch, since group norm sees the padding."""
-        whole = np.max([self.fitted[index] for index in members], axis=0).tolist()
-        members, hflip = members[part], hflip[part]
-        pictures, boxes = zip(*map(self._load, members, hflip), strict=True)
+        whole = np.max([view.size for view in views], axis=0).tolist()
+        members, views = members[part], [views[at] for at in np.arange(len(views))[part]]
+        pictures, boxes = zip(*map(self._load, members, views), strict=True)
         rows = np.concatenate([np.arange(*self.starts[index : index + 2]) for index in members])
         owners = np.repeat(np.arange(len(members)), [len(own) for own in boxes])
         columns = np.concatenate(boxes), self.classes[rows], *(mark[rows] for mark in self.marks), owners
         pixels, sizes = map(torch.from_numpy, canvas.stack(pictures, whole))
         batch = [pixels, sizes, Targets(*map(torch.from_numpy, columns))]
-        return [*batch, self.regions(members, hflip)] if self.regions else batch
+        return [*batch, self.regions(members, views)] if self.regions else batch
 
     def arrange(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
         """An epoch's batches of image indices, and which images it mirrors.
@@ -79,12 +82,9 @@ class Batches:
         order = rng.permutation(len(shapes))
         order = order[np.argsort(shapes[order], kind="stable")]
         batches = np.array_split(order, self.per_epoch)  # Sizes differ by one at most: no batch is tiny.
-        return [batches[index] for index in rng.permutation(len(batches))], rng.random(len(shapes)) < 0.5
+        batches = [batches[index] for index in rng.permutation(len(batches))]
+        return batches, rng.random(len(shapes)) < 0.5 * self.recipe.augment.flip
 
-    def _load(self, index: int, hflip: bool) -> tuple[np.ndarray, np.ndarray]:
-        size = self.fitted[index]
-        pixels = canvas.resized(images.decode(self.paths[index]), size)
-        boxes = canvas.scaled_boxes(
-            self.boxes[self.starts[index] : self.starts[index + 1]], self.sizes[index], size
-        )
-        return (canvas.hflip(pixels), canvas.hflip_boxes(boxes, size[0])) if hflip else (pixels, boxes)
+    def _load(self, index: int, view: Drawn) -> tuple[np.ndarray, np.ndarray]:
+        boxes = self.boxes[self.starts[index] : self.starts[index + 1]]
+        return view.pixels(images.decode(self.paths[index])), view.boxes(boxes, self.sizes[index])

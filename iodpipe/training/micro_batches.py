@@ -33,11 +33,11 @@ class MicroBatches:
         return True
 
     def __getitem__(self, index: int) -> list[MicroBatch]:
-        members, hflip = self.batches.members(self.start + index)
+        members, views = self.batches.members(self.start + index)
         count = math.ceil(len(members) / (self.devices * self.per_pass))
         passes = []
         for together in np.array_split(np.arange(len(members)), count):
             own = np.array_split(together, self.devices)[self.rank]
-            batch = self.batches.load(members, hflip, own if own.size else together[:1])
+            batch = self.batches.load(members, views, own if own.size else together[:1])
             passes.append(MicroBatch(batch, not own.size))
         return passes

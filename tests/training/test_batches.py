@@ -44,3 +44,8 @@ def test_each_epoch_holds_every_image_once_in_batches_of_one_shape(batches):
         assert sorted(np.concatenate(members)) == list(range(10))
         assert all(len({batches.sizes[index] for index in batch}) == 1 for batch in members)
     assert len({tuple(np.concatenate(members)) for members in epochs}) == 3
+
+
+def test_flips_can_be_turned_off(batches):
+    batches.recipe = batches.recipe.overridden({"augment": {"flip": False}})
+    assert not any(batches.arrange(epoch)[1].any() for epoch in range(3))

@@ -17,7 +17,7 @@ from iodpipe.messages.errors import UserError
 from iodpipe.runtime import hardware
 from iodpipe.training.watch import LossWatch
 from tests.programs import iodpipe, wait_for
-from tests.samples import TINIES, make_scenes, read
+from tests.samples import TINIES, TINY_FOUNDATION, make_scenes, read
 from tests.stages import call
 
 
@@ -64,7 +64,12 @@ def result(out):
 
 @pytest.mark.parametrize(
     ("detector", "more"),
-    [("gfl", {"optimizer": "SGD"}), ("faster_rcnn", {}), ("deformable_detr", {"dropout": 0.1})],
+    [
+        ("gfl", {"optimizer": "SGD"}),
+        ("gfl", TINY_FOUNDATION | {"augment": {"scale": [0.6, 1.6], "crop": 0.5, "colour": 0.3}}),
+        ("faster_rcnn", {"augment": {"crop": 0.5}}),
+        ("deformable_detr", {"dropout": 0.1}),
+    ],
 )
 def test_a_resumed_training_ends_with_the_same_bytes(detector, more, capsys):
     call(*command("whole", detector, minutes=9, **more))

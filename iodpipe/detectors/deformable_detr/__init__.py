@@ -6,7 +6,7 @@ from pydantic import PositiveInt, model_validator
 
 from iodpipe.config.recipes import Recipe
 from iodpipe.config.settings import Fraction
-from iodpipe.detectors.kind import DetectorKind
+from iodpipe.detectors.kind import FOUNDATION, DetectorKind
 
 
 class DeformableDETRRecipe(Recipe):
@@ -30,6 +30,7 @@ KIND = DetectorKind(
     mmdet_type="DeformableDETR",
     recipes={
         "small": DeformableDETRRecipe(channels=256, batch_size=4, lr=5e-4, max_grad_norm=0.1),
+        "foundation": DeformableDETRRecipe(**FOUNDATION, channels=256, lr=5e-4, max_grad_norm=0.1),
         "paper": DeformableDETRRecipe(
             depth=50,
             weights="timm/resnet50.tv_in1k",

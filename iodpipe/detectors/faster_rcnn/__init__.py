@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from iodpipe.config.recipes import Recipe
-from iodpipe.detectors.kind import RESNET_50_WITH_SGD, DetectorKind
+from iodpipe.detectors.kind import FOUNDATION, RESNET_50_WITH_SGD, DetectorKind
 
 
 class FasterRCNNRecipe(Recipe):
@@ -20,6 +20,7 @@ KIND = DetectorKind(
     mmdet_type="FasterRCNN",
     recipes={
         "small": FasterRCNNRecipe(),
+        "foundation": FasterRCNNRecipe(**FOUNDATION),
         # The published schedule repeats the data three times in each of its 12, and later 5, epochs.
         "paper": FasterRCNNRecipe(
             **RESNET_50_WITH_SGD,

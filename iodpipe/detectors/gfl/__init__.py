@@ -3,7 +3,7 @@
 from pydantic import PositiveInt
 
 from iodpipe.config.recipes import Recipe
-from iodpipe.detectors.kind import RESNET_50_WITH_SGD, DetectorKind
+from iodpipe.detectors.kind import FOUNDATION, RESNET_50_WITH_SGD, DetectorKind
 
 
 class GFLRecipe(Recipe):
@@ -14,6 +14,7 @@ KIND = DetectorKind(
     mmdet_type="GFL",
     recipes={
         "small": GFLRecipe(),
+        "foundation": GFLRecipe(**FOUNDATION, channels=64, lr=2e-3),
         "paper": GFLRecipe(
             **RESNET_50_WITH_SGD,
             weights="timm/resnet50.tv_in1k",

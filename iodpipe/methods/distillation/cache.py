@@ -9,6 +9,7 @@ import torch
 from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import Views
 from iodpipe.data import canvas, tables
+from iodpipe.data.augmentation import Drawn
 from iodpipe.inference.batches import each_batch
 from iodpipe.messages.errors import UserError
 from iodpipe.methods.distillation.teachers import BEST_REGIONS, Regions, Teachers
@@ -68,13 +69,19 @@ class CachedRegions:
             sizes[path] or canvas.fitted(size, old) for path, size in zip(paths, batches.sizes, strict=True)
         ]
         self.scales = np.tile(np.divide(batches.fitted, cached), 2).astype(np.float32)
+        self.sizes, self.fitted, self.random = batches.sizes, batches.fitted, batches.recipe.augment.is_random
 
-    def __call__(self, members: np.ndarray, hflips: np.ndarray) -> Regions:
+    def __call__(self, members: np.ndarray, views: list[Drawn]) -> Regions:
         records = np.stack(
             [
-                np.load(self.shards[shard] / REGIONS, mmap_mode="r")[row, int(hflip)]
-                for (shard, row), hflip in zip(self.places[members], hflips, strict=True)
+                np.load(self.shards[shard] / REGIONS, mmap_mode="r")[row, int(view.hflip)]
+                for (shard, row), view in zip(self.places[members], views, strict=True)
             ]
         )
         records["boxes"] *= self.scales[members, None]
+        for own, index, view in zip(records, members, views, strict=True) if self.random else ():
+            size, fitted = self.sizes[index], self.fitted[index]
+            plain = canvas.hflip_boxes(own["boxes"], fitted[0]) if view.hflip else own["boxes"]
+            own["boxes"] = view.boxes(canvas.scaled_boxes(plain, fitted, size), size)
+            own["present"] &= (own["boxes"][:, 2:] > own["boxes"][:, :2]).all(1)
         return Regions(*(torch.from_numpy(records[name].copy()) for name in Regions._fields))

@@ -35,7 +35,7 @@ class Branch(Part):
             labels=step.labels,
             previous=step.previous,
             negatives=step.curriculum.branch_negatives(step.index, old_images=bool(step.method.old_images)),
-            shared_stages=self.shared_stages,
+            shared_stages=4 if step.config.train.timm_name else self.shared_stages,
             overrides=DETECTORS["gfl"].recipes["small"].overridden(shared | own).dump(),
             seed=step.seed,
         )

@@ -105,5 +105,6 @@ def label(
 ) -> "Input":
     """The boxes of step `learned`'s model, on those of the images that aren't `done`."""
     skip, views = [seen.table.naming(None) for seen in done], step.method.views.dump()
+    views["mirror"] &= step.config.increment.augment.flip  # Mirrored, a left arrow is a right one.
     note += f"by model {learned}"
     return step.add_shards("label", images, note, model=model, skip=skip, views=views, step=step_column)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iodpipe.data import images
+from iodpipe.data.augmentation import Drawn
 from iodpipe.data.split import split_step
 from iodpipe.detectors.faster_rcnn.matching import Padded
 from iodpipe.messages.errors import UserError
@@ -145,7 +146,24 @@ def test_cached_regions_are_in_the_students_pixels(tmp_path, format_1):
     same, double = (
         cache.CachedRegions(
             [tmp_path], Batches(labels, ["star"], own.recipe.overridden(size), 0), old.recipe
-        )(np.array([0]), np.array([True])).boxes
+        )(np.array([0]), [Drawn((0, 0, 1, 1), (1, 1), hflip=True)]).boxes
         for size in ({}, {"image_size": 2 * own.recipe.image_size})
     )
     assert same.max() > 10 and torch.allclose(double, 2 * same)
+
+
+@pytest.mark.parametrize("hflip", [False, True])
+def test_cached_regions_follow_a_crop(tmp_path, hflip):
+    own, old, intermediate = models()
+    labels = split_step(read(make_scenes(tmp_path / "scenes", 4)), ["star"], 1, "all")[1]
+    cache.write(tmp_path, Teachers(old, intermediate), images.listed(tmp_path / "scenes"))
+    batches = Batches(labels, ["star"], own.recipe.overridden({"augment": {"crop": 1}}), 0)
+    regions, (width, height) = cache.CachedRegions([tmp_path], batches, old.recipe), batches.sizes[0]
+    whole, left = (
+        regions(np.array([0]), [Drawn((0, 0, right, height), (right, height), hflip)])
+        for right in (width, width // 2)
+    )
+    expected = (whole.boxes - torch.tensor([1, 0, 1, 0]) * hflip * (width - width // 2)).clamp(min=0)
+    expected[..., ::2].clamp_(max=width // 2)
+    assert 0 < left.present.sum() < whole.present.sum()
+    assert torch.allclose(left.boxes[left.present], expected[left.present], atol=1e-3)
