@@ -20,7 +20,7 @@ from benchmarks import training
 from benchmarks.case import Case
 from iodpipe.data import scenes, tables
 from iodpipe.detectors import folder
-from iodpipe.detectors.registry import DETECTORS
+from iodpipe.detectors.registry import OWN_DETECTORS
 from iodpipe.runtime import hardware
 from iodpipe.training.batches import Batches
 from iodpipe.training.train import Start
@@ -121,7 +121,7 @@ def break_down(case: Case, device: torch.device, rate: float, kernels: int) -> N
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("detectors", nargs="*", default=list(DETECTORS))
+    parser.add_argument("detectors", nargs="*", default=OWN_DETECTORS)
     parser.add_argument("--recipe", nargs="+", default=["small"], choices=["small", "paper"])
     parser.add_argument("--source", type=Path, help="by default, generated scenes")
     parser.add_argument("--kernels", type=int, default=0, help="list this many of the slowest")

@@ -104,6 +104,11 @@ class Recipe(Settings):
         return self.backbone if isinstance(self.backbone, str) else None
 
     @property
+    def fixed_size(self) -> tuple[int, int] | None:
+        """The width and height of every image, if the model doesn't keep their shape."""
+        return None
+
+    @property
     def size_limits(self) -> tuple[int, int]:
         """Of the long and the short side."""
         return self.image_size, self.short_side or self.image_size

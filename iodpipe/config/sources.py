@@ -1,5 +1,6 @@
 """Where a config says that its data and its first model are."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -55,6 +56,20 @@ def _one_path(given: Any) -> Path:
 UserPath = Annotated[Path, BeforeValidator(_one_path)]
 
 
+def _mmdet_config(given: Any) -> Path:
+    """mmdet::gfl/… is among those that mmdet ships. Finding it imports nothing."""
+    if str(given).startswith("mmdet::") and (mmdet := find_spec("mmdet")):
+        return Path(str(mmdet.origin)).parent / ".mim/configs" / str(given).removeprefix("mmdet::")
+    return _one_path(given)
+
+
+ConfigPath = Annotated[Path, BeforeValidator(_mmdet_config)]
+
+
+class ConfiguredDetector(Settings):
+    config: ConfigPath
+
+
 class _Splits(Settings):
     @field_validator(*SPLITS, mode="before", check_fields=False)
     @classmethod
@@ -99,8 +114,10 @@ class Start(_Splits):
     """A model that exists, and whatever is left of its data."""
 
     model: UserPath | None = None
-    config: UserPath | None = None
+    config: ConfigPath | None = None
     checkpoint: UserPath | None = None
+    transformers: UserPath | None = Field(None, exclude_if=lambda given: given is None)
+    ultralytics: UserPath | None = Field(None, exclude_if=lambda given: given is None)
     classes: list[str] | None = None
     train: Source | None = None
     val: Source | None = None
@@ -112,7 +129,20 @@ class Start(_Splits):
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:
-        from_mmdet = self.config and self.checkpoint and not self.model
-        if not (from_mmdet or (self.model and not (self.config or self.checkpoint or self.classes))):
-            raise ValueError("give a model folder, or {config: my.py, checkpoint: my.pth} from mmdet.")
+        models = [self.model, self.checkpoint, self.transformers, self.ultralytics]
+        mmdet_is_whole = self.config if self.checkpoint else not (self.config or self.classes)
+        if sum(map(bool, models)) != 1 or not mmdet_is_whole:
+            raise ValueError(
+                "give a model folder, {config: my.py, checkpoint: my.pth} from mmdet, "
+                "{transformers: NAME_OR_FOLDER} or {ultralytics: best.pt}."
+            )
         return self
+
+    @property
+    def source(self) -> Path:
+        """The model's folder, file or name."""
+        return next(filter(None, [self.model, self.checkpoint, self.transformers, self.ultralytics]))
+
+    @property
+    def library(self) -> str | None:
+        return "transformers" if self.transformers else "ultralytics" if self.ultralytics else None

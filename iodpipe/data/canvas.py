@@ -14,9 +14,12 @@ Size = tuple[int, int]
 STRIDE = 32  # The backbone's coarsest step, which every input's sides must be a multiple of.
 
 
-def fitted(size: Size, recipe: Recipe, scale: float = 1) -> Size:
-    """The largest size of the same shape within the recipe's long and short sides, times `scale`."""
-    factor = scale * min(recipe.image_size / max(size), (recipe.short_side or math.inf) / min(size))
+def fitted(size: Size, recipe: Recipe | None, scale: float = 1) -> Size:
+    """The largest size of the same shape within any recipe's long and short sides, times `scale`."""
+    factor = scale
+    if recipe:
+        size = recipe.fixed_size or size
+        factor *= min(recipe.image_size / max(size), (recipe.short_side or math.inf) / min(size))
     width, height = (max(1, int(side * factor + 0.5)) for side in size)
     return width, height
 

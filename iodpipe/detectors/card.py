@@ -9,6 +9,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 from iodpipe.config.recipes import Recipe
 from iodpipe.config.scenario import classes_of
 from iodpipe.config.settings import Settings
+from iodpipe.detectors.gfl import GFLRecipe
 from iodpipe.detectors.registry import DetectorName, kind_of
 from iodpipe.messages.errors import UserError
 from iodpipe.storage.copies import features_folder
@@ -17,6 +18,7 @@ from iodpipe.storage.formats import require_known_format
 
 CARD, WEIGHTS, HISTORY = "model.json", "weights.safetensors", "history.parquet"
 PROTOTYPES = "prototypes.safetensors"
+BRANCH_BACKBONE = "branch_backbone.safetensors"
 BRANCHES, STATISTICS = "branches.safetensors", "class_statistics.safetensors"
 
 
@@ -38,7 +40,7 @@ class BranchCard(_Network):
     classes: list[int]
     """The branch's outputs, as indices in learning order."""
     shared_stages: Annotated[int, Field(ge=0, le=4)]
-    """How many stages of the base model's backbone it runs on. It has its own copy of the rest."""
+    """How many stages of the shared backbone it runs on. It has its own copy of the rest."""
     gated: bool
     """Whether it has a junction. Otherwise its boxes are added as they are."""
 
@@ -52,6 +54,8 @@ class Card(_Network):
     seed: int
     provenance: dict[str, Any]
     branches: list[BranchCard] = Field([], exclude_if=lambda given: not given)
+    branch_backbone: GFLRecipe | None = Field(None, exclude_if=lambda given: given is None)
+    """The backbone that the branches share, and their image size, if not the base model's."""
     renumbering: list[list[int]] = Field([], exclude_if=lambda given: not given)
     """After the base model and after each branch: each class's new index, −1 if dropped, or nothing."""
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -14,10 +15,10 @@ from torch import Tensor
 
 from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import USUAL_OUTPUT
-from iodpipe.detectors import fusion, mmdet_compat, precision  # noqa: F401
+from iodpipe.detectors import fusion, precision, resnet
 from iodpipe.detectors.feature_cache import FrozenFeatures
 from iodpipe.detectors.pyramids import inside
-from iodpipe.messages.errors import UserError
+from iodpipe.detectors.weights import load_exactly
 from iodpipe.runtime import distributed, hardware
 
 
@@ -96,7 +97,7 @@ class Detector(Learner):
 
     class_outputs: tuple[str, ...]
     """The weights whose rows belong to classes."""
-    nms_iou: ClassVar[float]
+    nms_iou: float
     """Of the detector's usual output."""
     traceable: ClassVar[bool] = False
     """Whether a trace of `detect` holds for every image size, which ONNX needs."""
@@ -112,10 +113,14 @@ class Detector(Learner):
         self.recipe, self.assigner = recipe, assigner
         init_default_scope("mmdet")
         MMLogger.get_current_instance().setLevel("WARNING")  # It would list every weight's initialisation.
-        self.model = MODELS.build(ConfigDict(self.mmdet_config(num_classes)))
-        self.model.init_weights()
         self.dtype = torch.float32
         self._shared: tuple[Tensor, ...] = ()
+        self._build(num_classes)
+
+    def _build(self, num_classes: int) -> None:
+        recipe = self.recipe
+        self.model: Any = MODELS.build(ConfigDict(self.mmdet_config(num_classes)))
+        self.model.init_weights()
         self._frozen = FrozenFeatures(self.model.backbone) if recipe.timm_name else None
         if type(self.model.backbone).__name__ in fusion.RESNETS:
             self.model.backbone.forward = fusion.FusedResNet(self.model.backbone, recipe.augment.is_random)
@@ -149,6 +154,18 @@ class Detector(Learner):
     def can_learn(self, boxes: Tensor) -> Tensor:
         """Whether each of [T, 4] boxes, in the resized image, can be any prediction's target."""
         return (boxes[:, 2:] - boxes[:, :2] >= 1).all(-1)
+
+    @property
+    def input_recipe(self) -> Recipe | None:
+        """The one that its images are fitted to. With None it takes one image at a time, as it is."""
+        return self.recipe
+
+    def test_pipeline(self) -> list[dict[str, Any]]:
+        """The same, in mmdet's terms."""
+        return [{"type": "Resize", "scale": self.recipe.size_limits, "keep_ratio": True}]
+
+    def load_pretrained(self, file: Path) -> None:
+        resnet.load_imagenet(self.model.backbone, file)
 
     def usual_output(self) -> dict[str, Any]:
         """For a `test_cfg`."""
@@ -245,12 +262,3 @@ class Detector(Learner):
     def grown(self, key: str, old: Tensor, fresh: Tensor) -> Tensor:
         """One of the `class_outputs`, in which the new classes keep their fresh rows."""
         return torch.cat([old, fresh[len(old) :]])
-
-
-def load_exactly(module: torch.nn.Module, weights: dict[str, Tensor], origin: str) -> None:
-    """A weight that is missing, left over or of another shape is an error, never skipped."""
-    try:
-        module.load_state_dict(weights, strict=True)
-    except RuntimeError as error:
-        first = str(error).splitlines()[1].strip()[:300]
-        raise UserError(f"{origin} doesn't fit this detector and recipe: {first}") from None

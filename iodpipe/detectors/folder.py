@@ -8,7 +8,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from iodpipe.detectors.card import CARD, HISTORY, WEIGHTS, Card, damaged
-from iodpipe.detectors.detector import Detector, load_exactly
+from iodpipe.detectors.detector import Detector
+from iodpipe.detectors.weights import load_exactly
 from iodpipe.storage.formats import provenance
 
 
@@ -18,6 +19,10 @@ def untrained(card: Card) -> Detector:
 
 def save(folder: Path, card: Card, detector: Detector) -> None:
     write_weights(folder / WEIGHTS, detector.model.state_dict())
+    write_card(folder, card)
+
+
+def write_card(folder: Path, card: Card) -> None:
     (folder / CARD).write_text(card.model_dump_json(indent=2), encoding="utf-8")
 
 

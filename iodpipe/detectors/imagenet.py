@@ -9,6 +9,10 @@ def is_file_name(weights: str) -> bool:
     return weights.endswith(".safetensors")
 
 
+def is_checkpoint_name(weights: str) -> bool:
+    return "://" not in weights and weights.endswith((".pth", ".pt"))
+
+
 def imagenet_file(weights: str) -> Path:
     if is_file_name(weights):
         return Path(weights).expanduser()

@@ -1,14 +1,15 @@
 """What can be known of a detector without importing torch: its recipes, and what it can run."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self, get_args
 
 from iodpipe.config.recipes import Recipe, RecipeName
 
 
 @dataclass(frozen=True)
 class DetectorKind:
-    mmdet_type: str
+    mmdet_type: str | None
+    """The model of mmdet's for which it is a fast path."""
     recipes: dict[RecipeName, Recipe]
     assigners: tuple[str, ...]
     """The first is the default for methods, and the last for the base model."""
@@ -16,6 +17,19 @@ class DetectorKind:
     """Whether it has an RPN's regions, which FaCHD works on."""
     increments: dict[RecipeName, dict[str, Any]] = field(default_factory=dict)
     """How a recipe's schedule differs after step 0."""
+    named_by: str = ""
+    """How a config brings a model that its own library runs."""
+    trainable: bool = True
+
+    @classmethod
+    def frozen(cls, recipe: Recipe, named_by: str) -> Self:
+        return cls(
+            None, dict.fromkeys(get_args(RecipeName), recipe), ("none",), named_by=named_by, trainable=False
+        )
+
+    @property
+    def is_foreign(self) -> bool:
+        return bool(self.named_by)
 
 
 RESNET_50_WITH_SGD: dict[str, Any] = {

@@ -15,11 +15,13 @@ DETECTORS: dict[str, DetectorKind] = {
     for found in pkgutil.iter_modules(detectors.__path__)
     if found.ispkg
 }
+OWN_DETECTORS = [name for name, kind in DETECTORS.items() if not kind.is_foreign]
+"""Those that a name is enough for."""
 
 
 def _known(name: str) -> str:
     if name not in DETECTORS:
-        raise ValueError(f"there is no detector '{name}'. {suggestion(name, DETECTORS)}")
+        raise ValueError(f"there is no detector '{name}'. {suggestion(name, OWN_DETECTORS)}")
     return name
 
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from iodpipe.config.recipes import Backbone, Pixels, Recipe, imagenet_name
 from iodpipe.data.canvas import STRIDE
-from iodpipe.detectors import foundation
-from iodpipe.detectors.detector import load_exactly
+from iodpipe.detectors import foundation, mmdet_compat  # noqa: F401
+from iodpipe.detectors.weights import load_exactly
 from iodpipe.messages.errors import UserError, suggestion
 
 
@@ -101,11 +101,15 @@ def recipe_of(config: ConfigDict) -> dict[str, Any]:
     }
 
 
-def load_imagenet(backbone: nn.Module, file: Path) -> None:
+def read_pretrained(file: Path) -> dict[str, Tensor]:
     try:
-        weights = {key: value for key, value in load_file(file).items() if not key.startswith("fc.")}
+        return load_file(file)
     except SafetensorError as error:
         raise UserError(f"{file} is not a whole safetensors file ({error}). Download it again.") from None
+
+
+def load_imagenet(backbone: nn.Module, file: Path) -> None:
+    weights = {key: value for key, value in read_pretrained(file).items() if not key.startswith("fc.")}
     if isinstance(backbone, foundation.FoundationBackbone):
         backbone, weights = backbone.timm, _for_timm(backbone.timm, weights)
     load_exactly(backbone, weights, str(file))

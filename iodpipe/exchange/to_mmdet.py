@@ -8,8 +8,11 @@ from pprint import pformat
 import torch
 
 from iodpipe.detectors import foundation, junction, mmdet_compat, own_stages, thresholds
-from iodpipe.detectors.branched import Branched, load
+from iodpipe.detectors.branched import Branched, base_of, load
+from iodpipe.detectors.foreign import Foreign
+from iodpipe.detectors.registry import DETECTORS
 from iodpipe.exchange import branched, in_mmdet
+from iodpipe.messages.errors import UserError
 
 MODULE = "mmdet_extras"
 """The export's one module, which its config imports from its own folder."""
@@ -18,18 +21,19 @@ _OWN_FOLDER = 'import sys\n\nsys.path.append(r"""{{ fileDirname }}""")\n'
 
 def write_mmdet(model: Path, out: Path) -> None:
     card, detector = load(model)
-    if isinstance(detector, Branched):
+    base = base_of(detector)
+    if not DETECTORS[card.detector].trainable or (
+        not card.is_plain and (card.branch_backbone or isinstance(base, Foreign))
+    ):
+        raise UserError(f"{model} has parts that mmdet's export can't hold. Use --to onnx.")
+    if isinstance(detector, Branched) and not card.is_plain:
         network, weights = branched.to_mmdet(card, detector)
     else:  # A state dict has the layers' versions, without which mmdet would rename some keys.
-        network, weights = detector.mmdet_config(len(card.classes)), detector.model.state_dict()
-    recipe, metainfo = card.recipe, {"classes": tuple(card.classes)}
+        network, weights = base.mmdet_config(len(card.classes)), base.model.state_dict()
+    metainfo = {"classes": tuple(card.classes)}
     pipeline = [
         {"type": "LoadImageFromFile"},
-        {
-            "type": "Resize",
-            "scale": recipe.size_limits,
-            "keep_ratio": True,
-        },
+        *base.test_pipeline(),
         {
             "type": "PackDetInputs",
             "meta_keys": ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor"),

@@ -35,13 +35,18 @@ class Batch(NamedTuple):
 
 
 def each_batch(
-    pictures: Sequence[Picture], recipe: Recipe, settings: Views, device: torch.device, faults: Faults = None
+    pictures: Sequence[Picture],
+    recipe: Recipe | None,
+    settings: Views,
+    device: torch.device,
+    faults: Faults = None,
 ) -> Iterator[Batch]:
+    """With no `recipe`, a batch is one image at its own size, with no padding."""
     paths = [one for one in pictures if isinstance(one, str)]
     of_files = iter(images.sizes(paths) if faults is None else images.sizes_or_faults(paths))
     sizes = (next(of_files) if isinstance(one, str) else (one.shape[1], one.shape[0]) for one in pictures)
     views = [views_of(size if isinstance(size, tuple) else (64, 64), recipe, settings) for size in sizes]
-    batches = _ViewBatches(pictures, views, _pixels_per_batch(device), faults)
+    batches = _ViewBatches(pictures, views, _pixels_per_batch(device) if recipe else 0, faults)
     progress = Progress(len(pictures), "images")
     for members, inputs in zip(batches.members, hardware.loader(batches, device), strict=True):
         inputs = [[part.to(device, non_blocking=True) for part in view] for view in inputs]
@@ -72,6 +77,7 @@ class _ViewBatches:
         for index, own in enumerate(views):
             alike[tuple(canvas.padded(view.size) for view in own)].append(index)
         self.members: list[list[int]] = []
+        self._padding = bool(pixels_per_batch)
         for shapes, indices in alike.items():
             fitting = pixels_per_batch // max(width * height for width, height in shapes)
             count = min(max(1, fitting), _MOST_IMAGES)
@@ -85,6 +91,8 @@ class _ViewBatches:
         for index in self.members[batch]:
             pixels = self._decode(self.paths[index])
             by_image.append([view.apply(pixels) for view in self.views[index]])
+        if not self._padding:
+            return [[torch.from_numpy(view)[None], torch.tensor([view.shape[1::-1]])] for view in by_image[0]]
         return [list(map(torch.from_numpy, canvas.stack(view))) for view in zip(*by_image, strict=True)]
 
     def _decode(self, path: Picture) -> np.ndarray:

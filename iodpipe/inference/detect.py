@@ -37,7 +37,7 @@ class Predictor:
                 update={"max_boxes": settings.max_boxes * (1 + len(self.card.branches))}
             )
         fused = [_NOTHING] * len(pictures)
-        for batch in each_batch(pictures, self.model.recipe, settings, self.device, faults):
+        for batch in each_batch(pictures, self.model.input_recipe, settings, self.device, faults):
             outputs = [self.model.detect(*view) for view in batch.inputs]
             on_host = [Found(*(column.cpu().numpy() for column in output)) for output in outputs]
             for slot, (index, views) in enumerate(zip(batch.members, batch.views, strict=True)):

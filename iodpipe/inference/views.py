@@ -42,7 +42,7 @@ class View(NamedTuple):
         return boxes.clip(0, np.tile(self.original, 2).astype(boxes.dtype))
 
 
-def views_of(size: Size, recipe: Recipe, settings: Views) -> list[View]:
+def views_of(size: Size, recipe: Recipe | None, settings: Views) -> list[View]:
     hflips = [False, True] if settings.mirror else [False]
     return [
         View(size, canvas.fitted(size, recipe, scale), hflip) for scale in settings.scales for hflip in hflips

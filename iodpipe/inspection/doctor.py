@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import iodpipe
-from iodpipe.detectors.registry import DETECTORS
+from iodpipe.detectors.registry import DETECTORS, OWN_DETECTORS
 from iodpipe.messages.errors import UserError, explanation
 from iodpipe.runtime import gpus
 from iodpipe.storage import locks
@@ -85,10 +85,11 @@ def _detectors() -> str:
         pixels, sizes = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8), torch.full((2, 2), 64)
         zero, yes = torch.zeros(1, dtype=torch.long), torch.tensor([True])
         targets = Targets(torch.tensor([[8.0, 8, 48, 48]]), zero, yes.float(), yes, ~yes, zero)
-    for name, kind in DETECTORS.items():
+    for name in OWN_DETECTORS:
+        kind = DETECTORS[name]
         detector = Detector.build(name, kind.recipes["small"], 2, kind.assigners[0]).place(device)
         torch.stack(list(detector.loss(pixels, sizes, targets).values())).sum().backward()
-    return f"{', '.join(DETECTORS)} ran forward and backward on {device.type}"
+    return f"{', '.join(OWN_DETECTORS)} ran forward and backward on {device.type}"
 
 
 def _folder() -> str:

@@ -7,8 +7,8 @@ import torch
 
 from iodpipe.detectors import folder, thresholds
 from iodpipe.detectors.card import (
+    BRANCH_BACKBONE,
     BRANCHES,
-    CARD,
     HISTORY,
     PROTOTYPES,
     STATISTICS,
@@ -63,8 +63,10 @@ def edit_classes(model: Path, renames: list[str], drops: list[str], out: Path) -
         }
     )
     with new_folder(out) as draft:
-        (draft / CARD).write_text(edited.model_dump_json(indent=2), encoding="utf-8")
-        for file in filter(Path.exists, (model / name for name in (WEIGHTS, BRANCHES, HISTORY))):
+        folder.write_card(draft, edited)
+        for file in filter(
+            Path.exists, (model / name for name in (WEIGHTS, BRANCHES, BRANCH_BACKBONE, HISTORY))
+        ):
             shutil.copyfile(file, draft / file.name)
         if tuned := thresholds.read(model):
             pairs = [

@@ -62,6 +62,8 @@ class Experiment(Training):
     tensorboard: bool = False
     mirror: Annotated[str, AfterValidator(_an_address)] | None = None
 
+    _branch_recipe: Recipe | None = None
+
     _order = field_validator("classes", mode="before")(scenario.parse_order)
 
     @field_validator("steps", mode="before")
@@ -106,6 +108,11 @@ class Experiment(Training):
     @model_validator(mode="after")
     def _methods_fit_detector(self) -> Self:
         for method in self.methods:
+            if not (method.branch or DETECTORS[self.detector].trainable):
+                raise ValueError(
+                    f"methods: {method.name} would train the start model, which iodpipe can't do to one of "
+                    f"{self.detector}. Use `best`."
+                )
             if method.needs_two_stages and not DETECTORS[self.detector].two_stage:
                 others = ", ".join(name for name, kind in DETECTORS.items() if kind.two_stage)
                 presets = ", ".join(
@@ -148,6 +155,14 @@ class Experiment(Training):
         elif not self.data:
             raise ValueError("`data` is required, unless each step has its own: `steps: [{train: a.json}]`.")
         return self
+
+    def model_post_init(self, context: Any) -> None:
+        self._branch_recipe = (context or {}).get("branch")
+
+    @property
+    def branch_recipe(self) -> Recipe | None:
+        """Of branches that have a backbone of their own."""
+        return self._branch_recipe
 
     @property
     def batches(self) -> list[Batch]:

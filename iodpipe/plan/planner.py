@@ -142,8 +142,8 @@ class Plan:
 def _adopted(step: StepPlan, model: FirstModel) -> list[Input]:
     """Copies in the store of the start model's ancestors, and last of the model itself."""
     start, add = step.config.start, step.jobs.add
-    source = start and (start.model or start.checkpoint)
-    assert start and source
+    assert start
+    source = Path(model.download or start.source)
     earlier = [
         add(
             "adopt",
@@ -157,5 +157,12 @@ def _adopted(step: StepPlan, model: FirstModel) -> list[Input]:
     config, classes = ((str(start.config),), tuple(model.classes)) if start.config else ((), ())
     return [
         *earlier,
-        add("adopt", "start model", model=file, config=Input(config, ""), classes=Input(classes, "")),
+        add(
+            "adopt",
+            "start model",
+            model=file,
+            config=Input(config, ""),
+            classes=Input(classes, ""),
+            library=start.library,
+        ),
     ]

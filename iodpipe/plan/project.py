@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from iodpipe.config.recipes import SCHEDULE_KEYS
 from iodpipe.config.settings import FolderName, Settings
-from iodpipe.config.sources import Start
-from iodpipe.messages.errors import UserError, abridged
+from iodpipe.messages.errors import abridged
+from iodpipe.plan import given_model
 from iodpipe.plan.curriculum import Curriculum
 from iodpipe.plan.dataset_index import DatasetIndex, Indexer
 from iodpipe.plan.experiment import Experiment
@@ -14,7 +13,6 @@ from iodpipe.plan.job import Input, Job, Jobs
 from iodpipe.plan.past import Past
 from iodpipe.plan.planner import Plan
 from iodpipe.plan.revisions import Revisions
-from iodpipe.plan.start import FirstModel, first_model
 from iodpipe.plan.sweep import Alternative, alternatives
 from iodpipe.storage import copies, working_folder
 from iodpipe.storage.manifest import FEATURES, STORE, Artifact, Manifest, Variant
@@ -76,7 +74,7 @@ class Project:
     def command(self, job: Job) -> list[str]:
         revision = self.revisions.wanted[job.digest]
         words = [f"--revision={revision}"] * bool(revision)
-        frozen = any(config.train.timm_name for config, *_ in self.parts)
+        frozen = any((config.branch_recipe or config.train).timm_name for config, *_ in self.parts)
         if frozen and job.record.gpu and job.stage != "latency":
             words += [f"--features={FEATURES}", f"--features-gb={self.config.feature_cache_gb}"]
         return words + job.command
@@ -106,9 +104,10 @@ class Project:
                     ] = None
 
     def _add(self, alternative: Alternative) -> None:
-        config, start = self._parse(alternative.config)
+        config, start = given_model.parse(alternative.config, self._origin)
         if (
             start
+            and not config.branch_recipe
             and (size := start.recipe.get("image_size", config.train.image_size)) != config.train.image_size
         ):
             self.notices[
@@ -138,24 +137,3 @@ class Project:
         self.errors |= dict.fromkeys(absent if sources.absent else plan.errors)
         self.curricula.append(plan.curriculum)
         self.parts.append((config, sources, variant))
-
-    def _parse(self, given: dict[str, Any]) -> tuple[Experiment, FirstModel | None]:
-        """A start model decides the detector and the recipe, and `recipe` then only the schedule."""
-        if given.get("start") is None:
-            return Experiment.parse(given, self._origin), None
-        start = Start.parse(given["start"], f"{self._origin}: start")
-        own_results = (STORE.parent / str(given["name"])).resolve()
-        if start.model and own_results in start.model.parent.resolve().parents:
-            raise UserError(
-                f"{self._origin}: start: {start.model} is among the results that this run would replace. "
-                "Add a line to `steps` instead, or choose another `name`."
-            )
-        model = first_model(start)
-        if given.get("detector", model.detector) != model.detector:
-            raise UserError(f"{self._origin}: the start model is a {model.detector}. Remove `detector`.")
-        own = {
-            key: value
-            for key, value in model.recipe.items()
-            if "recipe" not in given or key not in SCHEDULE_KEYS or key == "augment"
-        }
-        return Experiment.parse(given | {"detector": model.detector}, self._origin, {"start": own}), model

@@ -7,8 +7,18 @@ from typing import Any
 
 from iodpipe.config.sources import Start
 from iodpipe.detectors import thresholds
-from iodpipe.detectors.card import BRANCHES, CARD, PROTOTYPES, STATISTICS, WEIGHTS, Card, features_file
+from iodpipe.detectors.card import (
+    BRANCH_BACKBONE,
+    BRANCHES,
+    CARD,
+    PROTOTYPES,
+    STATISTICS,
+    WEIGHTS,
+    Card,
+    features_file,
+)
 from iodpipe.messages.errors import UserError
+from iodpipe.plan import hub
 from iodpipe.stages import STAGES
 from iodpipe.storage import snapshots
 from iodpipe.storage.copies import FEATURE_FILES
@@ -30,24 +40,48 @@ class FirstModel:
     thresholds: dict[str, float] = field(default_factory=dict)
     snapshot: str = ""
     """The file by which a job can tell that the model is unchanged."""
+    has_branches: bool = False
+    branch_backbone: dict[str, Any] | None = None
+    untrainable: str = ""
+    """Why its loss can't be computed, if so."""
+    download: str = ""
+    """The folder of a model that was named on the Hub."""
 
 
 def first_model(start: Start) -> FirstModel:
     """Reads the files only if they have changed. Once they are gone, the last value stands."""
-    source = start.model or start.checkpoint
-    assert source
+    source = start.source
     memo = Memo(source, str(start.config), start.classes, STAGES["adopt"].version)
-    needed = [source, start.config] if start.config else [source / CARD]
+    if start.library:
+        needed = [Path(memo.known.get("value", {}).get("download") or source)]
+    else:
+        needed = [source, start.config] if start.config else [source / CARD]
     if not (memo.holds or (memo.known and _only_remains(needed, memo))):
+        if start.transformers and not source.exists():
+            source = hub.snapshot(str(source))
         for file in filter(None, [source, start.config]):
             if not file.exists():
                 raise UserError(f"start: {file} doesn't exist (looked from {Path.cwd()}).")
-        found, files = _from_mmdet(start.config, source, start.classes) if start.config else _ours(source)
+        found, files = _ours(source) if start.model else _imported(source, start)
         memo.keep(
             asdict(_with_deleted_ancestors(found, memo)), files, snapshots.take(filter(os.path.exists, files))
         )
     value = {key: value for key, value in memo.known["value"].items() if key in FirstModel.__annotations__}
     return FirstModel(**value | {"snapshot": memo.known["snapshot"]})
+
+
+def configured(file: Path) -> dict[str, Any]:
+    """The keys of the recipe that an mmdet config decides. Once it is gone, the last value stands."""
+    memo = Memo(file, "detector")
+    if not (memo.holds or (memo.known and not file.exists())):
+        from iodpipe.exchange import mmdet_configs
+
+        config = mmdet_configs.read_config(file)
+        recipe, files = mmdet_configs.recipe_of(file, config)[0], mmdet_configs.files_of(file, config)
+        if cause := mmdet_configs.why_untrainable(recipe):
+            raise UserError(f"{file} can't be trained: {cause}.")
+        memo.keep(recipe, files, snapshots.take(files))
+    return memo.known["value"]
 
 
 def _only_remains(needed: list[Path], memo: Memo) -> bool:
@@ -70,23 +104,26 @@ def _with_deleted_ancestors(found: FirstModel, memo: Memo) -> FirstModel:
     return replace(found, ancestors=dict(in_order))
 
 
-def _from_mmdet(config: Path, checkpoint: Path, classes: list[str] | None) -> tuple[FirstModel, list[Path]]:
-    from iodpipe.exchange.from_mmdet import MMDetModel  # Only mmengine reads its configs. It imports torch.
+def _imported(source: Path, start: Start) -> tuple[FirstModel, list[Path]]:
+    from iodpipe.exchange import adopt, mmdet_configs  # They import torch.
 
-    mmdet = MMDetModel.read(config, checkpoint, classes)
-    key = digest(
-        file_hash(checkpoint),
-        mmdet.detector,
-        mmdet.classes,
-        mmdet.recipe,
-        repr(mmdet.model),
-        *map(repr, mmdet.branches),
-        *mmdet.renumbering,
-    )
+    model = adopt.read(source, start.library, start.config, start.classes)
+    files = sorted(filter(Path.is_file, source.iterdir())) if source.is_dir() else [source]
+    files = [file for file in files if file == source or file.suffix in (".json", ".safetensors", ".bin")]
+    # What a library makes of its files may change with its version.
+    reading = [model.recipe, repr(model.model), *map(repr, model.branches), *model.renumbering]
     found = FirstModel(
-        key, mmdet.detector, mmdet.classes, mmdet.recipe, branched=bool(mmdet.branches or mmdet.renumbering)
+        digest(*map(file_hash, files), model.detector, model.classes, *reading * (not start.library)),
+        model.detector,
+        model.classes,
+        model.recipe,
+        branched=bool(model.branches or model.renumbering),
+        thresholds=model.thresholds,
+        has_branches=bool(model.branches),
+        untrainable=mmdet_configs.why_untrainable(model.recipe) if model.detector == "mmdet" else "",
+        download=str(source) * (source != start.source),
     )
-    return replace(found, thresholds=mmdet.thresholds), [checkpoint, *mmdet.config_files]
+    return found, [*files, *model.config_files]
 
 
 def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
@@ -101,13 +138,20 @@ def _ours(folder: Path) -> tuple[FirstModel, list[Path]]:
     recipe = card.recipe.model_dump(mode="json")
     prototypes, branched = features_file(folder, PROTOTYPES).exists(), not card.is_plain
     found = FirstModel(_key(folder), card.detector, card.classes, recipe, prototypes, ancestors, branched)
+    backbone = card.branch_backbone.dump() if card.branch_backbone else None
+    found = replace(found, has_branches=bool(card.branches), branch_backbone=backbone)
     return replace(found, thresholds=thresholds.read(folder)), [*files, folder / thresholds.THRESHOLDS]
 
 
 def _files(folder: Path) -> list[Path]:
     """Nothing reads format 1's points, but they are part of such a model's identity."""
     features = [features_file(folder, name) for name in FEATURE_FILES]
-    return [folder / CARD, folder / WEIGHTS, *features, folder / BRANCHES, folder / STATISTICS]
+    return [
+        folder / CARD,
+        folder / WEIGHTS,
+        *features,
+        *(folder / name for name in (BRANCHES, STATISTICS, BRANCH_BACKBONE)),
+    ]
 
 
 def _key(folder: Path) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from iodpipe.config.recipes import Recipe
 from iodpipe.detectors import imagenet
+from iodpipe.messages.errors import UserError
 from iodpipe.methods.method import Method
 from iodpipe.methods.part import Part
 from iodpipe.plan.curriculum import Curriculum, Step
@@ -111,21 +113,32 @@ class StepPlan:
         """The same for a stage that takes `images` and a `shard`."""
         return self.jobs.add_shards(stage, self._title(note), images, self.config.shard_size, **args)
 
+    def require_trainable(self) -> None:
+        if self.start and self.start.untrainable:
+            raise UserError(
+                f"methods: {self.method.name} can't train the start model: {self.start.untrainable}. "
+                "Use `best`."
+            )
+
     def train_from(self, previous: Input, stage: str, labels: Input, **more: Any) -> Input:
         settings = self._settings(self.config.increment, self.config.assigner)
         return self.add(stage, labels=labels, previous=previous, **more, **settings)
 
     def train_from_imagenet(self, stage: str, labels: Input, assigner: str, **more: Any) -> Input:
-        weights = None
-        if name := self.config.train.weights:
-            is_file = imagenet.is_file_name(name)
-            weights = (
-                self.jobs.file(imagenet.imagenet_file(name))
-                if is_file
-                else self.jobs.add("fetch-weights", name, name=name)
-            )
         settings = self._settings(self.config.train, assigner)
-        return self.add(stage, labels=labels, imagenet=weights, **more, **settings)
+        return self.add(stage, labels=labels, imagenet=self.pretrained(self.config.train), **more, **settings)
+
+    def pretrained(self, recipe: Recipe) -> Input | None:
+        """The file of the backbone's first weights."""
+        if not (name := recipe.weights):
+            return None
+        if imagenet.is_file_name(name):
+            return self.jobs.file(imagenet.imagenet_file(name))
+        if imagenet.is_checkpoint_name(name):
+            return self.jobs.add(
+                "fetch-weights", name, name="file", file=self.jobs.file(Path(name).expanduser())
+            )
+        return self.jobs.add("fetch-weights", name, name=name)
 
     def intermediate(self, *, from_imagenet: bool) -> Input:
         """A model of the new classes alone. ImageNet's weights don't fit a backbone from elsewhere."""

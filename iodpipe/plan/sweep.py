@@ -1,6 +1,7 @@
 """A config that lists alternatives is several experiments, which share a results folder."""
 
 from itertools import product
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -9,7 +10,17 @@ from iodpipe.config import scenario
 from iodpipe.config.settings import FolderName
 from iodpipe.messages.errors import UserError, suggestion
 
-_PER_DETECTOR = ("name", "detector", "recipe", "train", "increment", "assigner", "base_assigner", "methods")
+_PER_DETECTOR = (
+    "name",
+    "detector",
+    "config",
+    "recipe",
+    "train",
+    "increment",
+    "assigner",
+    "base_assigner",
+    "methods",
+)
 
 
 class Alternative(NamedTuple):
@@ -43,7 +54,13 @@ def _detectors(config: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
                 raise ValueError(f"detector: unknown key '{key}'. {suggestion(str(key), _PER_DETECTOR)}")
             if isinstance(value, dict) and isinstance(config.get(key), dict):
                 own[key] = config[key] | value
-        if "detector" not in own:
+        if "config" in own and "detector" not in own:
+            file = own.pop("config")
+            own = {
+                "name": PurePath(str(file).removeprefix("mmdet::")).stem,
+                "detector": {"config": file},
+            } | own
+        if "detector" not in own or "config" in own:
             raise ValueError(f"detector: {entry!r} must say which, as in {{detector: gfl, recipe: paper}}.")
         found.append((own.pop("name", own["detector"]), own))
     return found

@@ -124,6 +124,20 @@ def class_statistics(model: Model, labels: Labels, *, out: Path) -> None:
     add_statistics(model, tables.read(labels, tables.LABELS).rows, out)
 
 
+@stage("model", memory_mb=4000)
+def add_backbone(
+    model: Model,
+    *,
+    out: Path,
+    imagenet: Imagenet = None,
+    overrides: Annotated[Overrides, "Overrides of GFL's recipe `small`."] = {},
+) -> None:
+    """Give a model a frozen backbone for its branches, where they can't share its own."""
+    from iodpipe.methods.branches.joining import add_backbone
+
+    add_backbone(model, _settings("gfl", "small", overrides, None).train, imagenet, out)
+
+
 def _settings(detector: str, recipe: str, overrides: Overrides, assigner: str | None) -> "Training":
     from iodpipe.training.settings import Training
 

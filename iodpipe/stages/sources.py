@@ -66,20 +66,31 @@ def ingest(
 
 
 @stage("imagenet.safetensors", memory_mb=1000, minutes=30)
-def fetch_weights(name: Annotated[str, "Such as timm/resnet18.tv_in1k."], *, out: Path) -> None:
-    """Download ImageNet weights from Hugging Face, so that training needs no network."""
-    from iodpipe.detectors.imagenet import imagenet_file
+def fetch_weights(
+    name: Annotated[str, "Such as timm/resnet18.tv_in1k, or what an mmdet config names."],
+    *,
+    out: Path,
+    file: Annotated[Path | None, "A checkpoint to convert, in place of a download."] = None,
+) -> None:
+    """Download a backbone's first weights, so that training needs no network."""
+    if not (file or "://" in name):
+        from iodpipe.detectors.imagenet import imagenet_file
 
-    shutil.copyfile(imagenet_file(name), out)
+        shutil.copyfile(imagenet_file(name), out)
+        return
+    from iodpipe.exchange import pretrained
+
+    pretrained.convert(file, out) if file else pretrained.fetch(name, out)
 
 
 @stage("model", memory_mb=4000, reads_source=True)
 def adopt(
-    model: Annotated[Path, "A model folder, or with --config a checkpoint of mmdet's."],
+    model: Annotated[Path, "A model folder, with --config a checkpoint of mmdet's, or see --library."],
     *,
     out: Path,
     config: Annotated[Path | None, "The checkpoint's config."] = None,
     classes: Annotated[list[str] | None, "Its classes in order, if neither file names them."] = None,
+    library: Annotated[Literal["transformers", "ultralytics"] | None, "Whose folder or file it is."] = None,
 ) -> None:
     """Turn an existing model into a model folder for step 0."""
     from iodpipe.exchange import adopt
@@ -88,7 +99,7 @@ def adopt(
         raise UserError(
             "--class names a checkpoint's classes. To rename a model's, use `iodpipe edit-classes`."
         )
-    if config:
-        adopt.from_mmdet(config, model, classes, out)
+    if config or library:
+        adopt.from_library(adopt.read(model, library, config, classes), model, out)
     else:
         adopt.from_folder(model, out)

@@ -1,12 +1,12 @@
 """Which model is trained, and how: the part of an experiment that `iodpipe train` takes too."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from iodpipe.config.recipes import Recipe, RecipeName
 from iodpipe.config.settings import Settings
-from iodpipe.detectors.registry import DetectorName, kind_of
+from iodpipe.detectors.registry import DETECTORS, DetectorName, kind_of
 
 
 class Training(Settings):
@@ -29,6 +29,12 @@ class Training(Settings):
         if given not in offered:
             raise ValueError(f"this detector has no assigner {given!r}. Choose from: {', '.join(offered)}.")
         return given
+
+    @model_validator(mode="after")
+    def _has_a_network(self) -> Self:
+        if (kind := DETECTORS[self.detector]).is_foreign and not getattr(self.train, "network", None):
+            raise ValueError(f"detector: say which model of {self.detector} it is, with `{kind.named_by}`.")
+        return self
 
 
 def base_recipe(info: ValidationInfo, later: bool = False) -> Recipe:

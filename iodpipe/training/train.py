@@ -12,8 +12,8 @@ from mmengine.dist import get_rank, get_world_size
 
 from iodpipe.config.execution import Execution
 from iodpipe.data import images, tables
-from iodpipe.detectors import folder, resnet
-from iodpipe.detectors.card import HISTORY, WEIGHTS, Card
+from iodpipe.detectors import folder
+from iodpipe.detectors.card import BRANCH_BACKBONE, HISTORY, WEIGHTS, Card
 from iodpipe.detectors.detector import Detector, Learner
 from iodpipe.detectors.imagenet import imagenet_file
 from iodpipe.detectors.registry import DETECTORS
@@ -137,6 +137,8 @@ def _first_model(classes: list[str], settings: Training, seed: int, start: Start
     torch.manual_seed(seed)
     detector = folder.untrained(card)
     if start.shared_stages:
+        if start.previous and old_card and old_card.branch_backbone:
+            old_weights = folder.read_weights(start.previous / BRANCH_BACKBONE)
         detector.branch_from(old_weights, start.shared_stages)
     elif old_card:
         detector.inherit(
@@ -145,7 +147,7 @@ def _first_model(classes: list[str], settings: Training, seed: int, start: Start
             rows=old_card.base_rows() if old_card.renumbering else None,
         )
     elif card.recipe.weights:
-        resnet.load_imagenet(detector.model.backbone, start.imagenet or imagenet_file(card.recipe.weights))
+        detector.load_pretrained(start.imagenet or imagenet_file(card.recipe.weights))
     return card, detector
 
 

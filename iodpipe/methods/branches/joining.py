@@ -7,11 +7,15 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import USUAL_OUTPUT
-from iodpipe.detectors import branched, folder
+from iodpipe.detectors import branch_backbone, branched, folder
 from iodpipe.detectors.branched import Branch, Branched, Model
-from iodpipe.detectors.card import HISTORY, BranchCard, Card
-from iodpipe.detectors.detector import Detector, load_exactly
+from iodpipe.detectors.card import HISTORY, STATISTICS, BranchCard, Card
+from iodpipe.detectors.detector import Detector
+from iodpipe.detectors.foreign import Foreign
+from iodpipe.detectors.imagenet import imagenet_file
+from iodpipe.detectors.weights import load_exactly
 from iodpipe.inference.detect import detect_with
 from iodpipe.messages.errors import UserError, abridged
 from iodpipe.messages.progress import log
@@ -19,6 +23,16 @@ from iodpipe.methods.branches import evidence, fitting
 from iodpipe.methods.branches.statistics import Described, Statistics, describe
 from iodpipe.methods.pseudo_labels.risk import FEWEST_OBJECTS, believed
 from iodpipe.storage.formats import provenance
+
+
+def add_backbone(source: Path, recipe: Recipe, pretrained: Path | None, out: Path) -> None:
+    """Any statistics are of another backbone, and are left out."""
+    if Card.read(source).branches:
+        raise UserError(f"{source} has branches already, which don't run on that backbone.")
+    shutil.copytree(source, out, dirs_exist_ok=True, ignore=shutil.ignore_patterns(STATISTICS))
+    branch_backbone.add(
+        out, recipe, pretrained or (imagenet_file(recipe.weights) if recipe.weights else None)
+    )
 
 
 def add_statistics(source: Path, labels: pl.DataFrame, out: Path) -> None:
@@ -40,13 +54,14 @@ def join(previous: Path, added: Path, labels: pl.DataFrame | None, out: Path) ->
     )
     if not own.is_plain:
         raise UserError(f"{added} must be a model without branches.")
-    # All parts of a model see one image, at the size that the newest has trained on.
-    recipe = card.recipe.model_copy(update=own.recipe.model_dump(include={"image_size", "short_side"}))
-    card, old.recipe, branched.base_of(old).recipe = (
-        card.model_copy(update={"recipe": recipe}),
-        recipe,
-        recipe,
+    if card.branch_backbone and labels is None:
+        raise UserError(f"{previous} has a backbone for its branches, so only `best` can add to it.")
+    # All that share a backbone see one image, at the size that the newest has trained on.
+    shared = branched.backbone_of(old)
+    shared.recipe = shared.recipe.model_copy(
+        update=own.recipe.model_dump(include={"image_size", "short_side"})
     )
+    card = card.model_copy(update={"branch_backbone" if card.branch_backbone else "recipe": shared.recipe})
     joiner = _Joiner(card, old, own, weights)
     if labels is not None:
         if lacking := sorted(set(own.classes) - set(labels.filter(source="annotation")["class_name"])):
@@ -99,13 +114,13 @@ class _Joiner:
         """The old model, and a branch with these of the added detector's classes."""
         if not classes:
             return self.card, self.old
-        base = branched.base_of(self.old)
+        base, shared = branched.base_of(self.old), branched.backbone_of(self.old)
         entry = BranchCard(
             detector=self.own.detector,
             recipe=self.own.recipe,
             old_classes=len(self.old_classes),
             classes=[self.card.classes.index(name) for name in classes],
-            shared_stages=_shared_stages(base, self.weights),
+            shared_stages=0 if isinstance(shared, Foreign) else _shared_stages(shared, self.weights),
             gated=self.measured is not None,
         )
         branch = Branch(entry)
@@ -122,7 +137,7 @@ class _Joiner:
             fitting.fit_arbiter(branch.junction, every)
         earlier = list(self.old.branches) if isinstance(self.old, Branched) else []
         card = self.card.model_copy(update={"branches": [*self.card.branches, entry]})
-        return card, Branched(base, [*earlier, branch], card)
+        return card, Branched(base, [*earlier, branch], card, None if shared is base else shared)
 
 
 def _shared_stages(base: Detector, weights: dict[str, Tensor]) -> int:

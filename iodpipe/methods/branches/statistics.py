@@ -12,7 +12,7 @@ from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data import canvas
 from iodpipe.data.tables import CORNERS, at_most
 from iodpipe.detectors import folder
-from iodpipe.detectors.branched import Model, base_of
+from iodpipe.detectors.branched import Model, backbone_of, for_branches
 from iodpipe.detectors.card import STATISTICS
 from iodpipe.detectors.junction import appearance, semantics
 from iodpipe.inference.batches import each_batch
@@ -85,19 +85,21 @@ class Statistics(NamedTuple):
 
 @torch.no_grad()
 def describe(model: Model, boxes: pl.DataFrame, classes: list[str]) -> Described:
-    device, base = hardware.prepare_device(), base_of(model)
+    device, base = hardware.prepare_device(), backbone_of(model)
     model.place(device).eval()
     boxes = boxes.filter(at_most(BOXES_PER_CLASS, "class_name")).sort("image", maintain_order=True)
     boxes = boxes.with_columns(pl.col("class_name").cast(pl.Enum(classes)).to_physical())
     parts, rows = boxes.partition_by("image"), []
-    for batch in each_batch([part["image"][0] for part in parts], base.recipe, USUAL_OUTPUT, device):
-        ((pixels, sizes),) = batch.inputs
+    for batch in each_batch([part["image"][0] for part in parts], model.input_recipe, USUAL_OUTPUT, device):
+        ((given, given_sizes),) = batch.inputs
+        pixels, sizes = for_branches(model, given, given_sizes)
         exposed = [base.stages(pixels, sizes)]
         exposed += [base.stages((pixels * factor).clamp(max=255), sizes, 1) for factor in EXPOSURES]
-        _, scores, found = model.detect_on(exposed[0], pixels, sizes)
+        _, scores, found = model.detect_on(exposed[0], given, given_sizes)
         best = scores.new_zeros(len(scores), len(classes)).scatter_reduce(1, found, scores, "amax").cpu()
         for slot, (index, (view,)) in enumerate(zip(batch.members, batch.views, strict=True)):
-            corners = canvas.scaled_boxes(parts[index].select(CORNERS).to_numpy(), view.original, view.size)
+            size = canvas.fitted(view.original, base.recipe)
+            corners = canvas.scaled_boxes(parts[index].select(CORNERS).to_numpy(), view.original, size)
             own = torch.tensor(corners, device=device)[None]
             maps = [[stage[slot, None] for stage in stages] for stages in exposed]
             names = torch.from_numpy(parts[index]["class_name"].to_numpy().astype(np.int64))

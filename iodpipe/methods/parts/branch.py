@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from iodpipe.config.recipes import Recipe
+from iodpipe.config.recipes import SCHEDULE_KEYS, Augment, Recipe
 from iodpipe.detectors.registry import DETECTORS
+from iodpipe.messages.errors import UserError
 from iodpipe.methods.part import Part
 
 if TYPE_CHECKING:
@@ -23,19 +24,29 @@ class Branch(Part):
     lr: PositiveFloat = 2e-3
 
     def plan_base(self, step: "StepPlan") -> None:
+        if (recipe := step.config.branch_recipe) and not (step.start and step.start.branch_backbone):
+            if step.start and step.start.has_branches:
+                raise UserError(f"methods: {step.method.name} can't follow `separate` on this detector.")
+            usual = DETECTORS["gfl"].recipes["small"].dump(*SCHEDULE_KEYS)  # No schedule shapes it.
+            overrides = recipe.overridden(usual | {"augment": Augment()}).dump()
+            step.model = step.add(
+                "add-backbone", model=step.model, imagenet=step.pretrained(recipe), overrides=overrides
+            )
         if 0 in step.curriculum.steps:
             step.model = step.with_statistics(step.model, 0)
 
     def plan(self, step: "StepPlan") -> None:
         """The branch has the model's backbone, images and schedule, and the optimiser of GFL's `small`."""
-        own = self.dump("stacked_convs", "lr") | {"channels": min(self.channels, step.config.train.channels)}
-        shared = step.config.increment.model_dump(include=Recipe.model_fields.keys() - _OPTIMIZER_KEYS)
+        beside = step.config.branch_recipe
+        recipe = beside or step.config.increment
+        own = self.dump("stacked_convs", "lr") | {"channels": min(self.channels, recipe.channels)}
+        shared = recipe.model_dump(include=Recipe.model_fields.keys() - _OPTIMIZER_KEYS)
         branch = step.add(
             "train-branch",
             labels=step.labels,
-            previous=step.previous,
+            previous=step.previous_with_memory if beside else step.previous,
             negatives=step.curriculum.branch_negatives(step.index, old_images=bool(step.method.old_images)),
-            shared_stages=4 if step.config.train.timm_name else self.shared_stages,
+            shared_stages=4 if recipe.timm_name else self.shared_stages,
             overrides=DETECTORS["gfl"].recipes["small"].overridden(shared | own).dump(),
             seed=step.seed,
         )

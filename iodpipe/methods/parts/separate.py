@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Self
 
+from iodpipe.messages.errors import UserError
 from iodpipe.methods.part import Part
 
 if TYPE_CHECKING:
@@ -15,6 +16,11 @@ class Separate(Part):
     @classmethod
     def of(cls, method: "Method") -> Self | None:
         return cls() if method.separate else None
+
+    def plan_base(self, step: "StepPlan") -> None:
+        step.require_trainable()
+        if step.start and step.start.branch_backbone:
+            raise UserError(f"methods: {step.method.name} can't follow `best` on this start model.")
 
     def plan(self, step: "StepPlan") -> None:
         if step.has_new:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from iodpipe.detectors.registry import DETECTORS
 from iodpipe.messages.errors import UserError
 from iodpipe.methods.part import Part
 
@@ -13,6 +14,16 @@ class Student(Part):
     phase = "train"
 
     def plan_base(self, step: "StepPlan") -> None:
+        step.require_trainable()
+        if (
+            DETECTORS[step.config.detector].is_foreign
+            and step.method.pseudo_labels
+            and step.method.calibration
+        ):
+            step.notices.append(
+                f"mmdet's own loss has no place for a label's quality, so {step.method.name} runs without "
+                "its calibration."
+            )
         if not (step.start and step.start.branched):
             return
         if step.method.needs_two_stages:

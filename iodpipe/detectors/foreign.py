@@ -1,0 +1,36 @@
+"""A detector that its own library runs, one image at a time."""
+
+from abc import abstractmethod
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from iodpipe.detectors.detector import Detections, Detector
+
+
+class Foreign(Detector):
+    nms_iou = 1.0  # It has suppressed what it would.
+    class_outputs = ()
+
+    @abstractmethod
+    def find(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """uint8 RGB [H, W, 3] → boxes [n, 4] in its pixels, scores [n] and classes [n]."""
+
+    def place(self, device: torch.device) -> Self:
+        """In fp32 and channels first, which every model can take."""
+        self.model.to(device)
+        return self
+
+    def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
+        if not self.input_recipe:  # One image, with no padding.
+            return Detections(*(column[None] for column in self.find(pixels[0])))
+        found = map(self.find, unpadded(pixels, sizes))
+        return Detections(
+            *(pad_sequence(list(column), batch_first=True) for column in zip(*found, strict=True))
+        )
+
+
+def unpadded(pixels: Tensor, sizes: Tensor) -> list[Tensor]:
+    return [image[:height, :width] for image, (width, height) in zip(pixels, sizes.tolist(), strict=True)]

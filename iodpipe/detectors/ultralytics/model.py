@@ -1,0 +1,69 @@
+"""A YOLO of Ultralytics, with the letterbox and the NMS of its `predict`."""
+
+import json
+import os
+import re
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmdet.registry import MODELS
+from torch import Tensor, nn
+from torchvision.ops import box_convert
+
+from iodpipe.detectors import resizing
+from iodpipe.detectors.extras import require_extra
+from iodpipe.detectors.foreign import Foreign
+from iodpipe.detectors.ultralytics import UltralyticsRecipe
+from iodpipe.messages.errors import UserError
+
+GREY = 114
+HEADS = ("Detect", "v10Detect")
+_ACTIVATION = re.compile(r"(torch\.)?nn\.[A-Z]\w+\([\d.]*\)")
+
+
+@MODELS.register_module("iodpipe_ultralytics")
+class Ultralytics(Foreign):
+    recipe: UltralyticsRecipe
+    traceable = True
+    input_recipe = None
+    nms_iou = 0.7
+
+    def _build(self, num_classes: int) -> None:
+        require_extra("ultralytics")
+        os.environ.setdefault("YOLO_OFFLINE", "true")  # Its import would ask the network.
+        from ultralytics.nn import modules, tasks
+
+        config = json.loads(self.recipe.network)
+        _require_plain_layers(config, modules)
+        self.model = tasks.DetectionModel(config, verbose=False)
+        self._stride = int(self.model.stride.max())
+        if self.model.end2end:
+            self.nms_iou = 1.0
+
+    def find(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        small, stride = resizing.fitted(image, self.recipe), self._stride
+        below, right = ((side + stride - 1) // stride * stride - side for side in small.shape[:2])
+        left, top = right // 2, below // 2
+        pixels = F.pad(small.permute(2, 0, 1), (left, right - left, top, below - top), value=GREY)
+        rows = self.model(pixels[None] / 255)[0][0]
+        if self.model.end2end:
+            boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].long()
+        else:
+            boxes, (scores, classes) = box_convert(rows[:4].T, "cxcywh", "xyxy"), rows[4:].max(0)
+        corner = torch.stack([torch.full((), side, device=image.device) for side in (left, top)])
+        scale = resizing.size_of(image).max() / self.recipe.image_size
+        return (boxes - corner.repeat(2)) * scale, scores, classes
+
+
+def _require_plain_layers(config: dict[str, Any], modules: Any) -> None:
+    """Ultralytics calls whatever a config names, and passes its activation to `eval`."""
+    names = [str(row[2]) for row in config["backbone"] + config["head"]]
+    for name in names:
+        layer = getattr(nn, name[3:], None) if name.startswith("nn.") else getattr(modules, name, None)
+        if not (isinstance(layer, type) and issubclass(layer, nn.Module)) or name == "TorchVision":
+            raise UserError(f"The model has a layer '{name}', which isn't among Ultralytics' own.")
+    if config.get("activation") and not _ACTIVATION.fullmatch(str(config["activation"])):
+        raise UserError(f"The model's activation, {config['activation']!r}, isn't one of torch's layers.")
+    if names[-1] not in HEADS:
+        raise UserError(f"The model's head is {names[-1]}. iodpipe starts from one that finds plain boxes.")

@@ -1,0 +1,27 @@
+"""What is read from another library's files."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from iodpipe.detectors.card import BranchCard
+
+
+@dataclass(frozen=True)
+class Imported:
+    detector: str
+    recipe: dict[str, Any]
+    """The keys that the files decide."""
+    classes: list[str]
+    weights: dict[str, Tensor]
+
+    # Of a model of mmdet's.
+    model: Any = None
+    config_files: list[Path] = field(default_factory=list)
+    thresholds: dict[str, float] = field(default_factory=dict)
+    branches: list[BranchCard] = field(default_factory=list)
+    """Of an export of ours. `model` and `weights` are then its base model's."""
+    branch_weights: dict[str, Tensor] = field(default_factory=dict)
+    renumbering: list[list[int]] = field(default_factory=list)
