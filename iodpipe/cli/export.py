@@ -9,18 +9,20 @@ from iodpipe.messages.errors import UserError, abridged
 from iodpipe.messages.progress import log
 from iodpipe.storage.files import atomic, new_folder
 
-Format = Literal["mmdet", "onnx", "coco"]
+Format = Literal["mmdet", "onnx", "coco", "yolo"]
 
 
 def export(
     source: Annotated[Path, Argument(help="A model folder, or a table of labels.")],
-    out: Annotated[Path, Option(help="A new folder for mmdet, a .onnx file, or a .json file for COCO.")],
+    out: Annotated[
+        Path, Option(help="A new folder for mmdet or YOLO, a .onnx file, or a .json file for COCO.")
+    ],
     to: Annotated[Format | None, Option(help="[default: as --out suggests]")] = None,
     image_root: Annotated[
         Path | None, Option(help="COCO's file names count from here. [default: --out's folder]")
     ] = None,
 ) -> None:
-    """Write a model for mmdet or as ONNX, or labels as COCO JSON for review."""
+    """Write a model for mmdet or as ONNX, or labels as COCO JSON or a YOLO data set."""
     by_suffix: dict[str, Format] = {".onnx": "onnx", ".json": "coco"}
     to = to or by_suffix.get(out.suffix.lower(), "mmdet" if source.is_dir() else "coco")
     if to == "mmdet":
@@ -29,8 +31,20 @@ def export(
 
             write_mmdet(source, draft)
         return log.info(f"mmdet loads {out / 'config.py'} and {out / 'checkpoint.pth'}.")
+    if to == "yolo":
+        if image_root:
+            raise UserError("--image-root is for COCO. A YOLO folder holds copies of its images.")
+        from iodpipe.exchange.to_yolo import write_yolo
+
+        write_yolo(source, out)
+        return log.info(
+            f"Train from {out / 'data.yaml'}. Its `val` is the training images, until you change it."
+        )
     if by_suffix.get(out.suffix.lower()) != to:
-        raise UserError(f"--out is {out}. Labels go to a .json file, and ONNX to a .onnx file.")
+        raise UserError(
+            f"--out is {out}. Labels go to a .json file, or with `--to yolo` to a folder, "
+            "and ONNX to a .onnx file."
+        )
     if out.exists():  # It may hold a review.
         raise UserError(f"{out} already exists. Remove it, or choose another name.")
     with atomic(out) as draft:

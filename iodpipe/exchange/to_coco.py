@@ -9,17 +9,18 @@ import polars as pl
 from iodpipe.data import images, tables
 
 
-def write_coco(table: Path, out: Path, image_root: Path) -> None:
-    """Without rejected candidates, and those that only teach an RPN. CVAT shows a box's `attributes`."""
+def final_boxes(table: Path) -> tuple[list[str], tables.Table]:
+    """All its images, and its boxes without rejected candidates and those that only teach an RPN."""
     boxes = tables.read(table, tables.BOXES)
-    paths, rows = boxes.rows["image"].unique().sort().to_list(), boxes.rows
-    rows = rows.filter(
-        *(
-            pl.col(name) == value
-            for name, value in (("kept", True), ("role", "target"))
-            if name in rows.columns
-        )
-    )
+    wanted = {"kept": True, "role": "target"}
+    rows = boxes.rows.filter(*(pl.col(name) == value for name, value in wanted.items() if name in boxes.rows))
+    return boxes.rows["image"].unique().sort().to_list(), tables.Table(rows, boxes.classes)
+
+
+def write_coco(table: Path, out: Path, image_root: Path) -> None:
+    """CVAT shows a box's `attributes`."""
+    paths, boxes = final_boxes(table)
+    rows = boxes.rows
     image_ids, class_ids = (
         {name: index for index, name in enumerate(names, 1)} for names in (paths, boxes.classes)
     )
