@@ -8,5 +8,5 @@ steps:
   - [black-bishop, black-king, black-knight, black-pawn, black-queen, black-rook]
   - [white-bishop, white-king, white-knight, white-pawn, white-queen, white-rook]
 images: all
-methods: [finetune, separate, psedet, best, joint]
+methods: [finetune, separate, lwf, erd, psedet, best, joint]
 train: {image_size: 384, epochs: 20, drop_after: [16]}

@@ -7,6 +7,8 @@ data:
 classes: {shuffle: 123}
 images: all
 recipe: paper
-detector: [gfl, deformable_detr]
+detector:
+  - {detector: gfl, methods: [erd, {name: psedet, selector: {queue: 100}}, joint]}
+  - deformable_detr
 steps: [40+20x2, 40+10x4]
 methods: [{name: psedet, selector: {queue: 100}}, joint]

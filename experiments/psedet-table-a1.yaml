@@ -8,4 +8,4 @@ classes: {shuffle: 123}
 images: all
 recipe: paper
 steps: [50+30, 60+20]
-methods: [{name: psedet, selector: {queue: 100}}, joint]
+methods: [lwf, erd, {name: psedet, selector: {queue: 100}}, joint]

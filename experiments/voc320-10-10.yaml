@@ -7,6 +7,6 @@ data:
 classes: alphabetical
 steps: 10+10
 images: with_new_classes
-methods: [finetune, separate, psedet, best, joint]
+methods: [finetune, separate, lwf, erd, psedet, best, joint]
 train: {image_size: 320, epochs: 12, drop_after: [9]}
 metric: AP50

@@ -27,7 +27,7 @@ EVERY_METHOD = [
     (detector, name)
     for detector, kind in DETECTORS.items()
     for name in PRESETS
-    if kind.two_stage or not Method.model_validate(name).needs_two_stages
+    if Method.model_validate(name).runs_on(kind)
 ]
 
 

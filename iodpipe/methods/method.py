@@ -6,10 +6,12 @@ from pydantic import NonNegativeInt, create_model, field_serializer, field_valid
 
 from iodpipe.config.settings import FolderName, Settings
 from iodpipe.config.views import Views
+from iodpipe.detectors.kind import DetectorKind
 from iodpipe.methods.part import PARTS, Part, Phase
 from iodpipe.methods.parts.branch import Branch
 from iodpipe.methods.parts.distillation import Distillation
 from iodpipe.methods.parts.replay import NO_LONGER_NEEDED, Replay
+from iodpipe.methods.parts.responses import Responses
 from iodpipe.methods.parts.student import Student
 from iodpipe.methods.presets import over_preset
 from iodpipe.methods.pseudo_labels.settings import Calibration, Quality, Selector
@@ -30,6 +32,7 @@ class _Method(Settings):
     separate: bool = False
     distillation: Distillation | None = None
     replay: Replay | None = None
+    responses: Responses | None = None
     old_images: NonNegativeInt | Literal["all"] = 0
 
     @property
@@ -42,6 +45,9 @@ class _Method(Settings):
     @property
     def needs_two_stages(self) -> bool:
         return any(part.needs_two_stages for part in self.parts)
+
+    def runs_on(self, detector: DetectorKind) -> bool:
+        return all(part.runs_on(detector) for part in self.parts)
 
     @model_validator(mode="before")
     @classmethod
@@ -68,6 +74,8 @@ class _Method(Settings):
             raise ValueError("a joint model trains once, on all real boxes, with no earlier model's help.")
         if self.separate and (self.pseudo_labels or two_teachers or self.branch):
             raise ValueError("a separate model learns the step's new boxes, with no earlier model's help.")
+        if self.responses and self.pseudo_labels:
+            raise ValueError("`responses` learns no box of an old class, so it needs `pseudo_labels: false`.")
         if self.branch and self.needs_two_stages:
             raise ValueError("`distillation`, `replay` and the mixture can't teach a branch. Use `fachd`.")
         if len(trainers := [part.key() for part in self.parts if part.phase == "train"]) > 1:

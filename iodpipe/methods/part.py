@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
 from iodpipe.config.settings import Settings
+from iodpipe.detectors.kind import DetectorKind
 from iodpipe.messages.errors import UserError
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class Part(Settings):
     def needs_two_stages(self) -> bool:
         """Whether it works on an RPN's regions."""
         return False
+
+    def runs_on(self, detector: DetectorKind) -> bool:
+        return detector.two_stage or not self.needs_two_stages
 
     def plan_base(self, step: "StepPlan") -> None:
         """Check or add to step 0, whose model is there already."""

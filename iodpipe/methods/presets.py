@@ -25,6 +25,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "temporal": False,  # A frozen model labels its classes as well as when it learned them.
         "branch": {},
     },
+    # The baselines by distillation.
+    "lwf": {"pseudo_labels": False, "responses": {"elastic": False}},
+    "erd": {"pseudo_labels": False, "responses": {}},
     # The ladder of PseDet's Table 3.
     "pseudo": {**_HARD_LABELS, **_KEEP_ALL, "views": USUAL_OUTPUT.model_dump()},
     "pseudo+spatial": {**_HARD_LABELS, **_KEEP_ALL},

@@ -70,6 +70,31 @@ rule train:
         RUN
 
 
+stage = plan.stage("train-responses")
+
+
+rule train_responses:
+    """Train a student of ERD or LwF, which keeps the previous model's outputs for the old classes."""
+    input:
+        labels=stage.input("labels"),
+        previous=stage.input("previous"),
+        negatives=stage.input("negatives"),
+        checked=stage.checked_data,
+    output:
+        stage.marker,
+    log:
+        stage.log,
+    threads: stage.threads
+    resources:
+        **stage.resources,
+    params:
+        **stage.params,
+    message:
+        MESSAGE
+    shell:
+        RUN
+
+
 # FaCHD: two teachers before the student's training, and prototypes after it.
 
 stage = plan.stage("train-intermediate")

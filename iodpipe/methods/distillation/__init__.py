@@ -1,1 +1,1 @@
-"""FaCHD's first stage: cross-head distillation from two frozen teachers."""
+"""Learning from frozen teachers: FaCHD's cross-head distillation, and the baselines ERD and LwF."""
