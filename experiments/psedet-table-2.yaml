@@ -9,6 +9,6 @@ images: all
 recipe: paper
 detector:
   - {detector: gfl, methods: [erd, {name: psedet, selector: {queue: 100}}, joint]}
-  - deformable_detr
+  - {detector: deformable_detr, train: {augment: {scale: [0.6, 1], crop: 0.5}}}
 steps: [40+20x2, 40+10x4]
 methods: [{name: psedet, selector: {queue: 100}}, joint]

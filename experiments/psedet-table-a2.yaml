@@ -8,6 +8,7 @@ classes: {shuffle: 123}
 images: all
 recipe: paper
 detector: deformable_detr
+train: {augment: {scale: [0.6, 1], crop: 0.5}}
 steps: 40+40
 methods: [{name: psedet, selector: {queue: 100}}]
 score_labels: true

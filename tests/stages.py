@@ -27,7 +27,7 @@ EVERY_METHOD = [
     (detector, name)
     for detector, kind in DETECTORS.items()
     for name in PRESETS
-    if Method.model_validate(name).runs_on(kind)
+    if not kind.is_foreign and Method.model_validate(name).runs_on(kind)
 ]
 
 

@@ -146,5 +146,6 @@ def _probe(own: dict[str, Any], classes: int, *, training: bool) -> None:
             detector.detect(pixels, sizes)
             return
         owners, real = torch.arange(2), torch.ones(2, dtype=torch.bool)
-        targets = Targets(torch.tensor([[40.0, 50, 160, 200]] * 2), owners, real.float(), real, ~real, owners)
+        boxes = torch.tensor([0.15, 0.2, 0.6, 0.8]) * sizes.repeat(1, 2)
+        targets = Targets(boxes, owners, real.float(), real, ~real, owners)
         torch.stack(list(detector.loss(pixels, sizes, targets).values())).sum().backward()

@@ -56,27 +56,30 @@ def test_an_adopted_model_finds_what_mmdet_found(here, name):
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        (
-            "model.update(type='ATSS')",
-            "model.type is ATSS. iodpipe can start from DeformableDETR, FasterRCNN, GFL",
-        ),
-        ("model['backbone'].update(type='Res2Net')", "not a GFL on a ResNet"),
+        ("model.update(type='Nothing')", "my.py can't be run.*Nothing"),
         ("model['bbox_head'].update(num_classes=4)", "has 4 classes, but 3 names"),
         ("model['bbox_head'].update(stacked_convs=2)", "doesn't fit.*cls_convs.1"),
-        ("model['neck'].update(upsample_cfg=dict(mode='bilinear'))", "wouldn't run as mmdet does"),
-        (
-            "model['bbox_head'].update(anchor_generator=dict(strides=[4, 8, 16, 32, 64]))",
-            "anchor_generator.strides",
-        ),
         ("import nothing_of_that_name", "mmengine can't read my.py"),
     ],
 )
-def test_a_config_that_we_would_run_differently_is_refused(here, more, message):
+def test_a_config_that_cant_run_the_checkpoint_is_refused(here, more, message):
     stock_files()
     write_config(Path("my.py"), "gfl", more)
     with pytest.raises(UserError, match=message):
         adopt()
     assert not Path("model").exists()
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "model['neck'].update(upsample_cfg=dict(mode='bilinear'))",
+        "model['bbox_head'].update(anchor_generator=dict(strides=[4, 8, 16, 32, 64]))",
+    ],
+)
+def test_what_a_fast_path_would_run_differently_is_left_to_mmdet(here, more):
+    stock_files(more=more)
+    assert adopt()[0].detector == "mmdet"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ stage = plan.stage("fetch-weights")
 
 
 rule fetch_weights:
-    """Download ImageNet weights."""
+    """Download a backbone's first weights."""
     output:
         stage.marker,
     log:
@@ -218,6 +218,28 @@ rule replay:
 
 
 # `best`: the old model stays frozen, and gets a branch.
+
+stage = plan.stage("add-backbone")
+
+
+rule add_backbone:
+    """Give the branches a backbone of their own, where they can't share the base model's."""
+    input:
+        model=stage.input("model"),
+        imagenet=stage.input("imagenet"),
+    output:
+        stage.marker,
+    log:
+        stage.log,
+    resources:
+        **stage.resources,
+    params:
+        **stage.params,
+    message:
+        MESSAGE
+    shell:
+        RUN
+
 
 stage = plan.stage("class-statistics")
 

@@ -1,0 +1,211 @@
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from iodpipe.data.scenes import CLASSES
+from iodpipe.detectors import folder
+from iodpipe.detectors.card import Card
+from iodpipe.detectors.detector import Detector
+from iodpipe.messages.errors import UserError
+from iodpipe.plan.project import Project
+from tests.exchange import foreign
+from tests.exchange.foreign import NAMES, assert_same, found_by
+from tests.exchange.test_adopt import Trap
+from tests.samples import TINY, TINY_FOUNDATION, make_scenes
+from tests.stages import call, run_plan
+
+PHOTO, SIZE = "photo.png", (150, 110)
+STEP = [{"train": {"scenes": 9, "size": 96}, "val": {"scenes": 3, "size": 96}, "classes": CLASSES[:2]}]
+slow = pytest.mark.slow
+
+
+def some(quick, *others):
+    return [quick, *(pytest.param(name, marks=slow) for name in others)]
+
+
+@pytest.fixture(autouse=True)
+def photo(here):
+    make_scenes(here / "photos", 1)
+    Image.open("photos/000000.jpg").resize(SIZE).save(PHOTO)
+
+
+def start_of(name):
+    if name in foreign.MMDET:
+        return foreign.mmdet_files(name)[0]
+    return foreign.ultralytics_file(name) if "yolo" in name else foreign.transformers_folder(name)
+
+
+@pytest.mark.parametrize("name", some("rtmdet", "retinanet", "yolov3", "mask_rcnn", "dino"))
+def test_a_model_of_mmdets_finds_what_its_own_api_finds(name):
+    from mmdet.apis import inference_detector
+
+    found = inference_detector(foreign.mmdet_files(name)[1], PHOTO).pred_instances
+    call("adopt", "my.pth", "--config=my.py", "--out=model")
+    assert_same(found_by("model", PHOTO), found.bboxes.numpy(), found.scores, found.labels, SIZE)
+
+
+@pytest.mark.parametrize("name", some("rt_detr", "detr", "d_fine"))
+def test_a_model_of_transformers_finds_what_its_pipeline_finds(name):
+    from transformers import pipeline
+
+    foreign.transformers_folder(name)
+    call("adopt", "saved", "--library=transformers", "--out=model")
+    found = [
+        one for one in pipeline("object-detection", "saved")(PHOTO, threshold=0.05) if one["label"] in NAMES
+    ]
+    boxes, scores = [list(one["box"].values()) for one in found], [one["score"] for one in found]
+    classes = [NAMES.index(one["label"]) for one in found]
+    assert_same(
+        found_by("model", PHOTO), boxes, scores, classes, SIZE, within=1.01
+    )  # It cuts to whole pixels.
+
+
+@pytest.mark.parametrize("name", some("yolov8n", "yolo11n", "yolov10n", "yolo26n"))
+def test_a_yolo_finds_what_its_predict_finds(name):
+    from ultralytics import YOLO
+
+    foreign.ultralytics_file(name)
+    call("adopt", "best.pt", "--library=ultralytics", "--out=model")
+    found = YOLO("best.pt").predict(PHOTO, conf=0.05, verbose=False)[0].boxes
+    assert_same(found_by("model", PHOTO), found.xyxy.numpy(), found.conf, found.cls, SIZE, within=0.5)
+
+
+@pytest.mark.parametrize("name", some("yolov8n", "rtmdet", "retinanet", "rt_detr"))
+def test_best_keeps_every_old_box_and_a_further_step_follows(name):
+    run_plan({"start": start_of(name), "steps": STEP, "train": TINY})
+    before, after = (found_by(f"results/my/best/seed0/step{step}/model", PHOTO) for step in (0, 1))
+    old = after[after[:, 5] < 100 * len(NAMES)]
+    assert len(before) > 3 and old == pytest.approx(before, abs=0.01)
+    later = [STEP[0] | {"classes": CLASSES[2:3]}]
+    run_plan(
+        {"name": "next", "start": "results/my/best/seed0/step1/model", "steps": later, "train": {"epochs": 1}}
+    )
+    card = Card.read(Path("results/next/best/seed0/step1/model"))
+    assert card.classes == NAMES + CLASSES[:3] and [one.shared_stages for one in card.branches] == [3, 3]
+
+
+@slow
+def test_foundation_puts_its_own_branch_beside_a_resnet():
+    from tests.exchange.test_adopt import stock_files
+
+    stock_files()
+    start, train = (
+        {"config": "my.py", "checkpoint": "my.pth"},
+        TINY_FOUNDATION | {"image_size": 64, "epochs": 1},
+    )
+    run_plan({"start": start, "steps": STEP, "recipe": "foundation", "train": train})
+    card = Card.read(Path("results/my/best/seed0/step1/model"))
+    assert (card.recipe.backbone, card.recipe.image_size, card.branch_backbone.backbone) == (
+        None,
+        96,
+        "test_vit",
+    )
+    before, after = (found_by(f"results/my/best/seed0/step{step}/model", PHOTO) for step in (0, 1))
+    assert after[after[:, 5] < 300] == pytest.approx(before, abs=0.01)
+
+
+@pytest.mark.parametrize("name", some("retinanet", "rtmdet", "yolov3", "mask_rcnn", "dino"))
+def test_more_classes_leave_the_old_ones_outputs_alone(name):
+    foreign.mmdet_files(name)
+    call("adopt", "my.pth", "--config=my.py", "--out=model")
+    card, old = folder.load(Path("model"))
+    new = Detector.build("mmdet", card.recipe, 5, "mmdet")
+    for key in new.class_outputs:  # So that no new class takes a share of a softmax, or an old box's place.
+        if key.endswith("bias"):
+            new.model.get_parameter(key).data.fill_(-30)
+    new.inherit(old.model.state_dict())
+    image = torch.randint(256, (96, 128, 3), dtype=torch.uint8)
+    with torch.no_grad():
+        before, after = (detector.eval().find(image) for detector in (old, new))
+    assert len(before[0]) > 3 and all(
+        torch.allclose(a[:3], b[:3], atol=1e-3) for a, b in zip(before, after, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("retinanet", "psedet"),
+        *(
+            pytest.param(*pair, marks=slow)
+            for pair in [("rtmdet", "best"), ("dino", "finetune"), ("yolov3", "separate")]
+        ),
+    ],
+)
+def test_a_config_is_trained_by_mmdets_own_loss(name, method):
+    config = {"data": {"train": {"scenes": 8, "size": 96}, "val": {"scenes": 3, "size": 96}}, "steps": "3+3"}
+    train = {"epochs": 1, "weights": None, "batch_size": 4}
+    run_plan(config | {"detector": {"config": foreign.mmdet_config(name)}, "methods": method, "train": train})
+    assert Card.read(Path(f"results/my/{method}/seed0/step1/model")).classes == CLASSES
+
+
+def plan(**config):
+    return Project({"data": {"train": {"scenes": 8}}, "steps": "3+3"} | config, Path("my.yaml"))
+
+
+def test_a_config_that_needs_a_compiled_op_is_refused_at_planning():
+    file = foreign.mmdet_config("retinanet", "model.update(test_cfg=dict(nms=dict(type='soft_nms')))")
+    with pytest.raises(UserError, match=r"my\.py can't be run.*'softnms'"):
+        plan(detector={"config": file})
+
+
+def test_a_configs_backbone_is_fetched_and_must_fit():
+    import torchvision
+
+    project = plan(detector={"config": "mmdet::retinanet/retinanet_r18_fpn_1x_coco.py"}, methods="finetune")
+    assert [job.args["name"] for job in project.jobs.values() if job.stage == "fetch-weights"] == [
+        "timm/resnet18.tv_in1k"
+    ]
+    detector = Detector.build("mmdet", project.config.train, 2, "mmdet")
+    save_file(weights := torchvision.models.resnet18().state_dict(), "right.safetensors")
+    detector.load_pretrained(Path("right.safetensors"))
+    assert detector.model.backbone.layer4[1].conv2.weight.equal(weights["layer4.1.conv2.weight"])
+    save_file({"conv1.weight": weights["conv1.weight"]}, "wrong.safetensors")
+    with pytest.raises(UserError, match="only 1 of the 20 layers"):
+        detector.load_pretrained(Path("wrong.safetensors"))
+
+
+def test_a_backbone_that_cant_be_fetched_names_the_remedies():
+    with pytest.raises(UserError, match=r"weights: backbone\.pth.*weights: null"):
+        call("fetch-weights", Path("absent.pth").absolute().as_uri(), "--out=weights.safetensors")
+
+
+def test_a_method_that_would_train_a_frozen_model_says_so():
+    with pytest.raises(UserError, match="psedet would train the start model.*Use `best`"):
+        Project({"start": start_of("yolov8n"), "steps": STEP, "methods": "psedet"}, Path("my.yaml"))
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    Path("best.pt").touch()
+    monkeypatch.setitem(sys.modules, "ultralytics", None)
+    with pytest.raises(UserError, match=r"pip install '\.\[ultralytics\]'"):
+        Project({"start": {"ultralytics": "best.pt"}, "steps": STEP}, Path("my.yaml"))
+
+
+def test_no_code_in_a_yolos_file_runs():
+    foreign.ultralytics_file("yolov8n")
+    content = torch.load("best.pt", weights_only=False)
+    torch.save(content | {"hook": Trap(os.mkdir, "ran")}, "trap.pt")
+    content["ema"].yaml["activation"] = "open('ran', 'w')"
+    torch.save(content, "eval.pt")
+    for file, message in (("trap.pt", "no model of Ultralytics needs"), ("eval.pt", "activation")):
+        with pytest.raises(UserError, match=message):
+            call("adopt", file, "--library=ultralytics", "--out=model")
+    assert not Path("ran").exists()
+
+
+def test_no_code_in_a_model_folder_runs():
+    foreign.mmdet_files("retinanet")
+    call("adopt", "my.pth", "--config=my.py", "--out=model")
+    card = json.loads(Path("model/model.json").read_text())
+    card["recipe"]["network"] = repr({"type": "os.mkdir", "path": "ran", "backbone": {}})
+    Path("model/model.json").write_text(json.dumps(card))
+    with pytest.raises(UserError, match=r"os\.mkdir"):
+        folder.load(Path("model"))
+    assert not Path("ran").exists()
