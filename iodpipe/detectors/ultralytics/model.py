@@ -38,8 +38,7 @@ class Ultralytics(Foreign):
         _require_plain_layers(config, modules)
         self.model = tasks.DetectionModel(config, verbose=False)
         self._stride = int(self.model.stride.max())
-        if self.model.end2end:
-            self.nms_iou = 1.0
+        self.model.end2end = False  # Its `predict` takes the head that needs NMS too.
 
     def find(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         small, stride = resizing.fitted(image, self.recipe), self._stride
@@ -47,10 +46,7 @@ class Ultralytics(Foreign):
         left, top = right // 2, below // 2
         pixels = F.pad(small.permute(2, 0, 1), (left, right - left, top, below - top), value=GREY)
         rows = self.model(pixels[None] / 255)[0][0]
-        if self.model.end2end:
-            boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].long()
-        else:
-            boxes, (scores, classes) = box_convert(rows[:4].T, "cxcywh", "xyxy"), rows[4:].max(0)
+        boxes, (scores, classes) = box_convert(rows[:4].T, "cxcywh", "xyxy"), rows[4:].max(0)
         corner = torch.stack([torch.full((), side, device=image.device) for side in (left, top)])
         scale = resizing.size_of(image).max() / self.recipe.image_size
         return (boxes - corner.repeat(2)) * scale, scores, classes
