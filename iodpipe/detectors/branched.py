@@ -73,6 +73,9 @@ class Branched(nn.Module):
     def input_recipe(self) -> Recipe | None:
         return None if self.backbone else self.base.input_recipe
 
+    def batch_of(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        return resizing.as_batch(image, padded=not self.backbone)
+
     def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
         seen = for_branches(self, pixels, sizes)
         shared = self.backbone or (None if isinstance(self.base, Foreign) else self.base)
@@ -88,7 +91,7 @@ class Branched(nn.Module):
         """`seen` are the pixels and sizes `for_branches`, if they are at hand."""
         seen, base, own = seen or for_branches(self, pixels, sizes), self.base, (pixels, sizes)
         if self.backbone and base.input_recipe:
-            own = resizing.as_batch(resizing.fitted(pixels[0], base.input_recipe))
+            own = base.batch_of(resizing.fitted(pixels[0], base.input_recipe))
         raw = base.detect(*own) if self.backbone else base.detect_on(stages, *own)
         found = renumbered(
             _rescaled(usual_output(raw, own[1], base.nms_iou), own[1], seen[1]), self.renumbering[0]

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import USUAL_OUTPUT
-from iodpipe.detectors import fusion, precision, resnet
+from iodpipe.detectors import fusion, precision, resizing, resnet
 from iodpipe.detectors.feature_cache import FrozenFeatures
 from iodpipe.detectors.pyramids import inside
 from iodpipe.detectors.weights import load_exactly
@@ -159,6 +159,10 @@ class Detector(Learner):
     def input_recipe(self) -> Recipe | None:
         """The one that its images are fitted to. With None it takes one image at a time, as it is."""
         return self.recipe
+
+    def batch_of(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The arguments of `detect` for one image that has been fitted."""
+        return resizing.as_batch(image)
 
     def test_pipeline(self) -> list[dict[str, Any]]:
         """The same, in mmdet's terms."""

@@ -8,11 +8,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from iodpipe.detectors.detector import Detections, Detector
+from iodpipe.detectors.resizing import as_batch
 
 
 class Foreign(Detector):
     nms_iou = 1.0  # It has suppressed what it would.
     class_outputs = ()
+    traceable = True
 
     @abstractmethod
     def find(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -23,8 +25,11 @@ class Foreign(Detector):
         self.model.to(device)
         return self
 
+    def batch_of(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        return as_batch(image, padded=False)
+
     def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
-        if not self.input_recipe:  # One image, with no padding.
+        if not self.input_recipe or torch.compiler.is_exporting():  # One image, with no padding.
             return Detections(*(column[None] for column in self.find(pixels[0])))
         found = map(self.find, unpadded(pixels, sizes))
         return Detections(

@@ -42,9 +42,12 @@ def size_of(image: Tensor) -> Tensor:
     return torch.stack([torch.full((), side, device=image.device) for side in image.shape[1::-1]])
 
 
-def as_batch(image: Tensor) -> tuple[Tensor, Tensor]:
-    """The pixels, padded, and the sizes of a batch of this one image."""
-    below, right = (
-        (side + canvas.STRIDE - 1) // canvas.STRIDE * canvas.STRIDE - side for side in image.shape[:2]
-    )
-    return F.pad(image, (0, 0, 0, right, 0, below))[None], size_of(image)[None]
+def lacking(side: int, multiple: int) -> int:
+    """To the next multiple, in a form from which an export can tell that the sum is one."""
+    return (side + multiple - 1) // multiple * multiple - side
+
+
+def as_batch(image: Tensor, *, padded: bool = True) -> tuple[Tensor, Tensor]:
+    """The pixels and the sizes of a batch of this one image."""
+    below, right = (lacking(side, canvas.STRIDE) for side in image.shape[:2])
+    return (F.pad(image, (0, 0, 0, right, 0, below)) if padded else image)[None], size_of(image)[None]

@@ -107,12 +107,14 @@ def join(
     *,
     out: Path,
     labels: Annotated[Path | None, "Those that it trained on, to fit a gate and an arbiter."] = None,
+    candidates: Annotated[Path | None, "The model's own boxes in those images, if at hand."] = None,
 ) -> None:
     """Add a detector to a model as a branch. The model's own weights stay as they are."""
     from iodpipe.data import tables
     from iodpipe.methods.branches.joining import join
 
-    join(previous, added, tables.read(labels, tables.LABELS).rows if labels else None, out)
+    found = tables.read(candidates, tables.BOXES).rows if candidates else None
+    join(previous, added, tables.read(labels, tables.LABELS).rows if labels else None, out, found)
 
 
 @stage("model", memory_mb=12000, minutes=120, gpu=True)

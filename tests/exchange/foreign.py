@@ -128,7 +128,9 @@ def ultralytics_file(name):
     for key, weight in model.model[-1].named_parameters():
         if "cv3" in key and key.endswith(".2.bias"):
             weight.data.fill_(-1)
-    settled(model.eval(), lambda: model(torch.rand(4, 3, 128, 128)))
+        elif "cv3" in key and key.endswith(".2.weight"):
+            weight.data *= 0.1
+    settled(model.eval(), lambda: model(torch.rand(4, 3, 128, 128).cummax(2)[0] * torch.rand(4, 3, 1, 128)))
     torch.save(
         {"model": None, "ema": model.half(), "train_args": {"imgsz": 128, "task": "detect"}}, "best.pt"
     )

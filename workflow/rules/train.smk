@@ -297,6 +297,7 @@ rule join:
     input:
         previous=stage.input("previous"),
         added=stage.input("added"),
+        candidates=stage.input("candidates"),
         labels=stage.input("labels"),
     output:
         stage.marker,

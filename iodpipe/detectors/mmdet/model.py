@@ -1,6 +1,7 @@
 """Any detector of mmdet's, with the preprocessing of its config."""
 
 import tempfile
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,10 @@ from mmengine import ConfigDict
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from iodpipe.detectors import resnet
+from iodpipe.detectors import resizing, resnet
 from iodpipe.detectors.detector import LossTerm, Targets
 from iodpipe.detectors.foreign import Foreign, unpadded
-from iodpipe.detectors.mmdet import MMDetRecipe, configs, ops
+from iodpipe.detectors.mmdet import MMDetRecipe, configs, ops, tracing
 from iodpipe.messages.errors import UserError
 
 YOLO_EXTRAS = 5  # A box and its objectness come before each anchor's classes.
@@ -68,7 +69,8 @@ class MMDet(Foreign):
         self.model.backbone.load_state_dict(backbone.state_dict())
 
     def find(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        found = self.model(**self._batch([image]), mode="predict")[0].pred_instances
+        with tracing.static_shapes() if torch.compiler.is_exporting() else nullcontext():
+            found = self.model(**self._batch([image]), mode="predict")[0].pred_instances
         return found.bboxes, found.scores, found.labels.long()
 
     def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, LossTerm]:
@@ -88,16 +90,22 @@ class MMDet(Foreign):
 
     def _batch(self, images: list[Tensor]) -> dict[str, Any]:
         inputs = [self._padded(image).flip(-1).permute(2, 0, 1) for image in images]  # BGR, as mmdet loads.
-        samples = [
-            DetDataSample(metainfo={"img_shape": shape, "ori_shape": shape, "scale_factor": (1.0, 1.0)})
-            for shape in (tuple(image.shape[1:]) for image in inputs)
-        ]
+        samples = [DetDataSample() for _ in inputs]
+        for sample, image in zip(samples, inputs, strict=True):
+            shape = tuple(image.shape[1:])
+            sample.set_metainfo({"img_shape": shape, "ori_shape": shape, "scale_factor": (1.0, 1.0)})
+        if torch.compiler.is_exporting():
+            return tracing.preprocessed(self.model.data_preprocessor, inputs[0], samples[0])
         return self.model.data_preprocessor({"inputs": inputs, "data_samples": samples}, False)
 
     def _padded(self, image: Tensor) -> Tensor:
         recipe = self.recipe
+        # A view of PseDet's may be larger.
+        side_limit = (
+            recipe.image_size if torch.compiler.is_exporting() else max(recipe.image_size, *image.shape[:2])
+        )
         below, right = (
-            max(0, recipe.image_size - side) if recipe.pad_to_size else -side % recipe.pad_to_multiple
+            side_limit - side if recipe.pad_to_size else resizing.lacking(side, recipe.pad_to_multiple)
             for side in image.shape[:2]
         )
         return F.pad(image, (0, 0, 0, right, 0, below), value=recipe.pad_value)

@@ -16,7 +16,6 @@ from iodpipe.detectors.transformers import TransformersRecipe
 @MODELS.register_module("iodpipe_transformers")
 class Transformers(Foreign):
     recipe: TransformersRecipe
-    traceable = True
     input_recipe = None
 
     def _build(self, num_classes: int) -> None:

@@ -9,15 +9,17 @@ import torch
 import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor, nn
-from torchvision.ops import box_convert
+from torchvision.ops import box_convert, nms
 
+from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.detectors import resizing
 from iodpipe.detectors.extras import require_extra
 from iodpipe.detectors.foreign import Foreign
 from iodpipe.detectors.ultralytics import UltralyticsRecipe
 from iodpipe.messages.errors import UserError
 
-GREY = 114
+GREY, NMS_IOU = 114, 0.7
+_APART = 8192  # Pixels between the classes in NMS.
 HEADS = ("Detect", "v10Detect")
 _ACTIVATION = re.compile(r"(torch\.)?nn\.[A-Z]\w+\([\d.]*\)")
 
@@ -25,9 +27,7 @@ _ACTIVATION = re.compile(r"(torch\.)?nn\.[A-Z]\w+\([\d.]*\)")
 @MODELS.register_module("iodpipe_ultralytics")
 class Ultralytics(Foreign):
     recipe: UltralyticsRecipe
-    traceable = True
     input_recipe = None
-    nms_iou = 0.7
 
     def _build(self, num_classes: int) -> None:
         require_extra("ultralytics")
@@ -42,14 +42,18 @@ class Ultralytics(Foreign):
 
     def find(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         small, stride = resizing.fitted(image, self.recipe), self._stride
-        below, right = ((side + stride - 1) // stride * stride - side for side in small.shape[:2])
+        below, right = (resizing.lacking(side, stride) for side in small.shape[:2])
         left, top = right // 2, below // 2
         pixels = F.pad(small.permute(2, 0, 1), (left, right - left, top, below - top), value=GREY)
         rows = self.model(pixels[None] / 255)[0][0]
         boxes, (scores, classes) = box_convert(rows[:4].T, "cxcywh", "xyxy"), rows[4:].max(0)
+        boxes, scores, classes = (
+            column[scores > USUAL_OUTPUT.min_score] for column in (boxes, scores, classes)
+        )
+        kept = nms(boxes + (classes * _APART)[:, None], scores, NMS_IOU)
         corner = torch.stack([torch.full((), side, device=image.device) for side in (left, top)])
         scale = resizing.size_of(image).max() / self.recipe.image_size
-        return (boxes - corner.repeat(2)) * scale, scores, classes
+        return (boxes[kept] - corner.repeat(2)) * scale, scores[kept], classes[kept]
 
 
 def _require_plain_layers(config: dict[str, Any], modules: Any) -> None:

@@ -45,8 +45,17 @@ def add_statistics(source: Path, labels: pl.DataFrame, out: Path) -> None:
     Statistics.read(source).completed(describe(whole, real, card.classes), len(card.classes)).write(out)
 
 
-def join(previous: Path, added: Path, labels: pl.DataFrame | None, out: Path) -> None:
-    """With the `labels` that `added` trained on, it gets a junction. Without, the boxes are only pooled."""
+def join(
+    previous: Path,
+    added: Path,
+    labels: pl.DataFrame | None,
+    out: Path,
+    candidates: pl.DataFrame | None = None,
+) -> None:
+    """With the `labels` that `added` trained on, it gets a junction. Without, the boxes are only pooled.
+
+    `candidates` are the previous model's boxes in those images, which spare running it again.
+    """
     (old_card, old), (own, weights) = branched.load(previous), folder.read(added)
     new = [name for name in own.classes if name not in old_card.classes]
     card = old_card.model_copy(
@@ -66,7 +75,7 @@ def join(previous: Path, added: Path, labels: pl.DataFrame | None, out: Path) ->
     if labels is not None:
         if lacking := sorted(set(own.classes) - set(labels.filter(source="annotation")["class_name"])):
             raise UserError(f"The labels have no real box of {abridged(lacking)}. Give those of {added}.")
-        joiner.measure(Statistics.read(previous), labels).write(out)
+        joiner.measure(Statistics.read(previous), labels, candidates).write(out)
     elif new != own.classes:
         raise UserError(f"{added} has classes of {previous} too. Give --labels, to judge which is better.")
     relearned = joiner.improved(labels) if labels is not None and new != own.classes else []
@@ -81,13 +90,19 @@ class _Joiner:
         self.old_classes = card.classes[: len(card.classes) - len(card.groups[-1])]
         self.measured: tuple[Described, Statistics, Statistics] | None = None
 
-    def measure(self, stored: Statistics, labels: pl.DataFrame) -> Statistics:
+    def measure(
+        self, stored: Statistics, labels: pl.DataFrame, candidates: pl.DataFrame | None
+    ) -> Statistics:
         """Gives the statistics to store, which come from real boxes alone.
 
         For this step's junction, an old class that has none takes them from its sure pseudo-labels.
         """
         classes, names = self.card.classes, pl.col("class_name")
-        boxes = describe(self.old, labels.filter(names.is_in(self.own.classes), source="annotation"), classes)
+        own = labels.filter(names.is_in(self.own.classes), source="annotation")
+        boxes = describe(self.old, own, classes, detect=candidates is None)
+        if candidates is not None:
+            best = dict(candidates.group_by("class_name").agg(pl.col("score").max()).rows())
+            boxes.best_scores.add_(torch.tensor([best.get(name, 0) for name in classes]))
         real = every = stored.completed(boxes, len(classes))
         unknown = [name for index, name in enumerate(classes) if index not in real.known]
         sure = believed(labels).filter(names.is_in(unknown), pl.len().over(names) >= FEWEST_OBJECTS)

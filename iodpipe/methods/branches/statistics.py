@@ -84,7 +84,8 @@ class Statistics(NamedTuple):
 
 
 @torch.no_grad()
-def describe(model: Model, boxes: pl.DataFrame, classes: list[str]) -> Described:
+def describe(model: Model, boxes: pl.DataFrame, classes: list[str], *, detect: bool = False) -> Described:
+    """The `best_scores` are 0, unless it is to `detect` too."""
     device, base = hardware.prepare_device(), backbone_of(model)
     model.place(device).eval()
     boxes = boxes.filter(at_most(BOXES_PER_CLASS, "class_name")).sort("image", maintain_order=True)
@@ -95,8 +96,10 @@ def describe(model: Model, boxes: pl.DataFrame, classes: list[str]) -> Described
         pixels, sizes = for_branches(model, given, given_sizes)
         exposed = [base.stages(pixels, sizes)]
         exposed += [base.stages((pixels * factor).clamp(max=255), sizes, 1) for factor in EXPOSURES]
-        _, scores, found = model.detect_on(exposed[0], given, given_sizes)
-        best = scores.new_zeros(len(scores), len(classes)).scatter_reduce(1, found, scores, "amax").cpu()
+        best = torch.zeros(len(pixels), len(classes))
+        if detect:
+            _, scores, found = model.detect_on(exposed[0], given, given_sizes)
+            best.scatter_reduce_(1, found.cpu(), scores.cpu(), "amax")
         for slot, (index, (view,)) in enumerate(zip(batch.members, batch.views, strict=True)):
             size = canvas.fitted(view.original, base.recipe)
             corners = canvas.scaled_boxes(parts[index].select(CORNERS).to_numpy(), view.original, size)

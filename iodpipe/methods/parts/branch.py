@@ -50,4 +50,7 @@ class Branch(Part):
             overrides=DETECTORS["gfl"].recipes["small"].overridden(shared | own).dump(),
             seed=step.seed,
         )
-        step.model = step.add("join", previous=step.previous_with_memory, added=branch, labels=step.labels)
+        found = step.files.get("candidates.parquet") if beside else None
+        step.model = step.add(
+            "join", previous=step.previous_with_memory, added=branch, labels=step.labels, candidates=found
+        )
