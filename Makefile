@@ -70,4 +70,4 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.whole
 
 bench-gpu: $(INSTALLED)
-	$(BIN)/python -m benchmarks.models --turns 2
+	$(BIN)/python -m benchmarks.gpu

@@ -13,8 +13,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-VARIABLE = "IODPIPE_SERVER"
-"""The folder of its sockets, which only this user can enter."""
+from iodpipe.runtime import SERVER_VARIABLE
+
 MODULES = {
     "tables": ["cli.app", "evaluation.score", "evaluation.assessment", "methods.pseudo_labels.writing"],
     "models": ["training.train", "inspection.prediction", "methods.branches.joining"],
@@ -23,7 +23,7 @@ MODULES = {
 
 def hand_over() -> int | None:
     """The command's exit status, or None if no server has taken it."""
-    if not (folder := os.environ.get(VARIABLE)) or "--once" not in sys.argv:
+    if not (folder := os.environ.get(SERVER_VARIABLE)) or "--once" not in sys.argv:
         return None
     kind = "models" if any(word.startswith("--gpus") for word in sys.argv) else "tables"
     with socket.socket(socket.AF_UNIX) as server, server.makefile("rw") as stream:

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from mmdet.registry import MODELS
 from mmengine import ConfigDict
 from torch import Tensor
 
 from iodpipe.config.views import USUAL_OUTPUT
-from iodpipe.detectors.branched import Branched
+from iodpipe.detectors.branched import Branched, backbone_of
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.resnet import stage_channels
-from iodpipe.exchange.in_mmdet import TYPE, BranchedDetector
+from iodpipe.exchange.in_mmdet import BESIDE, TYPE
 
 Weights = dict[str, Tensor]
 _BASE, _BRANCHES = "base.model.", "branches."
@@ -17,9 +18,9 @@ _BASE, _BRANCHES = "base.model.", "branches."
 
 def to_mmdet(card: Card, whole: Branched) -> tuple[dict[str, Any], Weights]:
     base, branches = whole.base.mmdet_config(card.base_outputs), []
-    first, *_, last = stage_channels(card.recipe)
+    shared = backbone_of(whole)
     for entry, branch in zip(card.branches, whole.branches, strict=True):
-        junction = {"old_classes": entry.old_classes, "channels": (first, last)}
+        junction = {"old_classes": entry.old_classes, "channels": stage_channels(shared.recipe)[::3]}
         branches.append(
             {
                 "model": branch.detector.mmdet_config(len(entry.classes)),
@@ -28,23 +29,31 @@ def to_mmdet(card: Card, whole: Branched) -> tuple[dict[str, Any], Weights]:
                 "junction": junction if entry.gated else None,
             }
         )
+    own = shared.mmdet_config(1)
+    if whole.backbone:
+        parts = {"type": BESIDE, "branch_preprocessor": own["data_preprocessor"]}
+    else:
+        parts = {"type": TYPE}
+        del base["backbone"]
     config = {
-        **{key: base.pop(key) for key in ("data_preprocessor", "backbone")},
+        **parts,
+        "data_preprocessor": base.pop("data_preprocessor"),
+        "backbone": own["backbone"],
         "base": {"model": base, "classes": list(range(card.base_outputs))},
         "branches": branches,
         "renumbering": whole.renumbering if card.renumbering else [],
         "test_cfg": {"score_thr": USUAL_OUTPUT.min_score, "nms_iou": whole.nms_iou},
     }
-    values = {
-        key if key.startswith("backbone.") else _BASE + key: weight
-        for key, weight in whole.base.model.state_dict().items()
+    values = {_BASE + key: weight for key, weight in whole.base.model.state_dict().items()}
+    values |= {
+        key: weight for key, weight in shared.model.state_dict().items() if key.startswith("backbone.")
     }
     values |= {
         _BRANCHES + key.replace(".detector.", ".", 1): one for key, one in whole.branches.state_dict().items()
     }
-    weights = BranchedDetector(**ConfigDict(config)).state_dict()  # It has the layers' versions.
+    weights = MODELS.build(ConfigDict(config)).state_dict()  # It has the layers' versions.
     weights.update({key: values[key] for key in weights})
-    return {"type": TYPE, **config}, weights
+    return config, weights
 
 
 def base_config(model: ConfigDict) -> ConfigDict:

@@ -17,6 +17,10 @@ def read(file: Path, checkpoint: Path, classes: list[str] | None) -> Imported:
     """One of our own detectors runs it if it can, and otherwise mmdet does."""
     config = mmdet_configs.read_config(file)
     whole, test_data = config.get("model", {}), mmdet_configs.tested_on(config)
+    if whole.get("type") == branched.BESIDE:
+        raise UserError(
+            f"{file} is an export whose branches have their own backbone. Start from its model folder."
+        )
     ours = whole.get("type") == branched.TYPE
     model, parts = (branched.base_config(whole), whole.branches) if ours else (whole, [])
     weights, saved = read_checkpoint(checkpoint)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import mmcv
 import torch
 import torch.nn.functional as F
-from mmdet.registry import MODELS
+from mmdet.registry import MODELS, TRANSFORMS
+from mmdet.structures import DetDataSample
 from mmengine.model import BaseModel
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
@@ -13,7 +15,7 @@ from torchvision.ops import batched_nms
 from iodpipe.detectors.junction import Boxes, Junction, renumbered, side_by_side
 from iodpipe.detectors.own_stages import OwnStages
 
-TYPE = "BranchedDetector"
+TYPE, BESIDE = "BranchedDetector", "DetectorWithBranchBackbone"
 
 
 class _Backbone(OwnStages):
@@ -65,21 +67,71 @@ class BranchedDetector(BaseModel):
         super().__init__(data_preprocessor)
         self.renumbering = renumbering or [[]] * (len(branches) + 1)
         self.backbone, self.test_cfg = MODELS.build({**backbone, "out_indices": (0, 1, 2, 3)}), test_cfg
-        self.base = _Part({**base["model"], "backbone": backbone}, base["classes"], shared_stages=4)
+        self.base = self._base(base, backbone)
         self.branches: Any = nn.ModuleList(_Part(**branch) for branch in branches)
+
+    @staticmethod
+    def _base(base: dict[str, Any], backbone: dict[str, Any]) -> _Part:
+        return _Part({**base["model"], "backbone": backbone}, base["classes"], shared_stages=4)
 
     def forward(self, inputs: Tensor, data_samples: list[Any], mode: str = "predict") -> list[Any]:
         if mode != "predict":
             raise NotImplementedError(f"{TYPE} is for inference.")
-        stages, least = self.backbone(inputs), self.test_cfg["score_thr"]
-        found = renumbered(self.base(stages, inputs, data_samples, least), self.renumbering[0])
+        stages = self.backbone(inputs)
+        old = self.base(stages, inputs, data_samples, self.test_cfg["score_thr"])
+        return self._joined(old, stages, inputs, data_samples)
+
+    def _joined(
+        self, found: Boxes, stages: tuple[Tensor, ...], inputs: Tensor, samples: list[Any]
+    ) -> list[Any]:
+        least, found = self.test_cfg["score_thr"], renumbered(found, self.renumbering[0])
         for branch, indices in zip(self.branches, self.renumbering[1:], strict=True):
-            new = branch(stages, inputs, data_samples, least)
+            new = branch(stages, inputs, samples, least)
             found = branch.junction(stages, found, new) if branch.junction else side_by_side(found, new)
             found = renumbered(found, indices)
-        for sample, boxes, scores, classes in zip(data_samples, *found, strict=True):
+        for sample, boxes, scores, classes in zip(samples, *found, strict=True):
             kept = batched_nms(boxes, scores, classes, self.test_cfg["nms_iou"])
             kept = kept[scores[kept] > least]
             original = boxes[kept] / boxes.new_tensor(sample.scale_factor).repeat(2)
             sample.pred_instances = InstanceData(bboxes=original, scores=scores[kept], labels=classes[kept])
+        return samples
+
+
+@TRANSFORMS.register_module(force=True)
+class BranchImage:
+    """Keeps the image at the branches' size, before the pipeline resizes it for the base model."""
+
+    def __init__(self, scale: tuple[int, int]) -> None:
+        self.scale = scale
+
+    def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
+        return results | {"branch_image": mmcv.imrescale(results["img"], self.scale)}
+
+
+@MODELS.register_module(BESIDE, force=True)
+class DetectorWithBranchBackbone(BranchedDetector):
+    """`base` is a whole model, and `backbone` is the branches' alone."""
+
+    def __init__(self, branch_preprocessor: dict[str, Any], **parts: Any) -> None:
+        super().__init__(**parts)
+        self.branch_preprocessor = MODELS.build(branch_preprocessor)
+
+    @staticmethod
+    def _base(base: dict[str, Any], _backbone: dict[str, Any]) -> _Part:
+        return _Part(base["model"], base["classes"], shared_stages=0)
+
+    def forward(self, inputs: Tensor, data_samples: list[Any], mode: str = "predict") -> list[Any]:
+        if mode != "predict":
+            raise NotImplementedError(f"{BESIDE} is for inference.")
+        for image, sample in zip(inputs, data_samples, strict=True):
+            boxes, *rest = self.base((), image[None], [sample], self.test_cfg["score_thr"])
+            (height, width), pixels = sample.ori_shape, torch.from_numpy(sample.branch_image).permute(2, 0, 1)
+            scale = pixels.shape[2] / width, pixels.shape[1] / height
+            own = DetDataSample(metainfo={"img_shape": tuple(pixels.shape[1:]), "scale_factor": scale})
+            seen = self.branch_preprocessor({"inputs": [pixels], "data_samples": [own]})
+            boxes = boxes / boxes.new_tensor(sample.scale_factor).repeat(2)
+            boxes = boxes.minimum(boxes.new_tensor([width, height] * 2)).clamp(min=0)
+            old = (boxes * boxes.new_tensor(scale).repeat(2), *rest)
+            (own,) = self._joined(old, self.backbone(seen["inputs"]), seen["inputs"], seen["data_samples"])
+            sample.pred_instances = own.pred_instances
         return data_samples

@@ -22,10 +22,10 @@ _OWN_FOLDER = 'import sys\n\nsys.path.append(r"""{{ fileDirname }}""")\n'
 def write_mmdet(model: Path, out: Path) -> None:
     card, detector = load(model)
     base = base_of(detector)
-    if not DETECTORS[card.detector].trainable or (
-        not card.is_plain and (card.branch_backbone or isinstance(base, Foreign))
-    ):
-        raise UserError(f"{model} has parts that mmdet's export can't hold. Use --to onnx.")
+    pooled = isinstance(base, Foreign) and not (card.is_plain or card.branch_backbone)
+    if pooled or not DETECTORS[card.detector].trainable:
+        raise UserError(f"{model} has parts that an export to mmdet can't hold. Use --to onnx.")
+    beside = card.branch_backbone if not card.is_plain else None
     if isinstance(detector, Branched) and not card.is_plain:
         network, weights = branched.to_mmdet(card, detector)
     else:  # A state dict has the layers' versions, without which mmdet would rename some keys.
@@ -33,10 +33,18 @@ def write_mmdet(model: Path, out: Path) -> None:
     metainfo = {"classes": tuple(card.classes)}
     pipeline = [
         {"type": "LoadImageFromFile"},
+        *([{"type": in_mmdet.BranchImage.__name__, "scale": beside.size_limits}] if beside else []),
         *base.test_pipeline(),
         {
             "type": "PackDetInputs",
-            "meta_keys": ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor"),
+            "meta_keys": (
+                "img_id",
+                "img_path",
+                "ori_shape",
+                "img_shape",
+                "scale_factor",
+                *["branch_image"] * bool(beside),
+            ),
         },
     ]
     data = {

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from iodpipe.plan.job import Job
-from iodpipe.runtime import gpus
+from iodpipe.runtime import SERVER_VARIABLE, gpus
 
 _FEWEST_JOBS = 2
 _running: list[subprocess.Popen[bytes]] = []
@@ -26,7 +26,7 @@ def start(jobs: list[Job]) -> None:
         for kind, count in counts.items()
         if count >= _FEWEST_JOBS and not (kind == "models" and gpus.visible())
     ]
-    os.environ["IODPIPE_SERVER"] = folder = tempfile.mkdtemp(prefix="iodpipe-")
+    os.environ[SERVER_VARIABLE] = folder = tempfile.mkdtemp(prefix="iodpipe-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for kind in kinds:
         with socket.socket(socket.AF_UNIX) as listener, suppress(OSError):  # A socket's path can be too long.
