@@ -53,9 +53,11 @@ class Model:
         for position, given in enumerate([images] if is_one else images):  # type: ignore[arg-type]
             if isinstance(given, str | os.PathLike):
                 for path in files.listed(Path(given), videos=True):
-                    videos += [path] * files.is_video(path)
-                    for collected in () if files.is_video(path) else (names, stills):
-                        collected.append(path)
+                    if files.is_video(path):
+                        videos.append(path)
+                    else:
+                        names.append(path)
+                        stills.append(path)
             else:
                 names.append(str(position))
                 stills.append(_as_array(given, position))

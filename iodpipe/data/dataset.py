@@ -4,17 +4,19 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
 
-from iodpipe.data import images, tables
+from iodpipe.data import images, overlap, tables
 from iodpipe.data.boxes import CLIPPED, in_pixels, repaired
 from iodpipe.data.readers.listing import Box, Listing
 from iodpipe.data.tables import CORNERS
 from iodpipe.messages.errors import UserError, abridged
 
-Size = tuple[int, int]
+if TYPE_CHECKING:  # It imports OpenCV, which table stages do without.
+    from iodpipe.data.canvas import Size
+
 _LEFT_OUT = "left_out.parquet"
 _RAW = {
     "image": pl.String,
@@ -47,7 +49,7 @@ class Dataset:
         sized = _sized(listing.images, boxes, check_images)
         boxes = boxes.join(sized, on="image", maintain_order="left")
         boxes, repairs = repaired(in_pixels(boxes, fractions=listing.fractions))
-        area = pl.col("area").fill_null((pl.col("x2") - pl.col("x1")) * (pl.col("y2") - pl.col("y1")))
+        area = pl.col("area").fill_null(overlap.area())
         boxes = boxes.with_columns(area, score=1).pipe(tables.shaped, tables.ANNOTATIONS)
         return cls(sized, boxes, listing.classes, repairs)
 
@@ -97,7 +99,7 @@ class Dataset:
         return "; ".join([counts, *repairs])
 
 
-def _sized(stated: dict[str, Size | None], boxes: pl.DataFrame, check_images: bool) -> pl.DataFrame:
+def _sized(stated: dict[str, "Size | None"], boxes: pl.DataFrame, check_images: bool) -> pl.DataFrame:
     reach = boxes.group_by("image").agg(pl.col("x2", "y2").max())
     doubtful = set() if check_images else _on_turned_size(_as_table(stated), reach)
     opened = [path for path, size in stated.items() if check_images or size is None or path in doubtful]
@@ -125,7 +127,7 @@ def _sized(stated: dict[str, Size | None], boxes: pl.DataFrame, check_images: bo
     return _as_table(stated | actual)
 
 
-def _as_table(sizes: Mapping[str, Size | None]) -> pl.DataFrame:
+def _as_table(sizes: Mapping[str, "Size | None"]) -> pl.DataFrame:
     rows = [(path, *size) for path, size in sizes.items() if size]
     return pl.DataFrame(rows, {"image": pl.String, "width": pl.Int32, "height": pl.Int32}, orient="row")
 

@@ -55,24 +55,24 @@ def is_image(path: Path) -> bool:
     return (path.suffix.lower() in SUFFIXES or is_unread(path)) and not path.name.startswith(".")
 
 
-def is_unread(path: Path) -> bool:
-    return path.suffix.lower() in UNREAD_SUFFIXES
+def is_unread(path: str | Path) -> bool:
+    return os.path.splitext(path)[1].lower() in UNREAD_SUFFIXES
 
 
 def is_video(path: str | Path) -> bool:
     return os.path.splitext(path)[1].lower() in VIDEO_SUFFIXES and not os.path.basename(path).startswith(".")
 
 
-def in_folder(folder: Path, *, videos: bool = False) -> list[Path]:
-    return [path for path in folders.walk(folder).files if is_image(path) or (videos and is_video(path))]
+def in_tree(tree: folders.Tree, *, videos: bool = False) -> list[str]:
+    if found := [str(path) for path in tree.files if is_image(path) or (videos and is_video(path))]:
+        return found
+    raise UserError(f"{tree.folders[0]} holds no image ({', '.join(sorted(SUFFIXES))}).")
 
 
 def listed(source: Path, *, videos: bool = False) -> list[str]:
     """The images of a folder or of a table with an `image` column, or one image."""
     if source.is_dir():
-        if found := in_folder(source, videos=videos):
-            return [str(path) for path in found]
-        raise UserError(f"{source} holds no image ({', '.join(sorted(SUFFIXES))}).")
+        return in_tree(folders.walk(source), videos=videos)
     if is_image(source) or (videos and is_video(source)):
         return [str(source)]
     return tables.read(source, tables.IMAGES).rows["image"].unique(maintain_order=True).to_list()
@@ -145,7 +145,7 @@ def opened(path: str) -> Iterator[Image.Image]:
     """A fault in the block names the file."""
     require_plain_name(path)
     try:
-        if os.path.splitext(path)[1].lower() in UNREAD_SUFFIXES and os.path.exists(path):
+        if is_unread(path) and os.path.exists(path):
             raise Image.UnidentifiedImageError  # Of a raw file, Pillow would take the small preview.
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -161,6 +161,6 @@ def opened(path: str) -> Iterator[Image.Image]:
 def _why_unknown(path: str) -> str:
     with open(path, "rb") as file:
         kind = "HEIC" if file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1") else None
-    if kind or is_unread(Path(path)):
+    if kind or is_unread(path):
         return f"we don't read {kind or Path(path).suffix[1:].upper()} images. Convert it to JPEG or PNG"
     return "it is damaged, or no image of a type that we read"

@@ -83,15 +83,18 @@ def _other_byte_order(arguments: Any) -> Any:
 
 def fills_16_bits(levels: np.ndarray) -> bool:
     """Like a photo or a scan, whose levels mean the same in every image."""
-    low, high = _range(levels)
+    return _is_wide(levels, *_range(levels))
+
+
+def _is_wide(levels: np.ndarray, low: float, high: float) -> bool:
     return levels.dtype.kind == "u" and (high - low >= _WIDE_SPAN or high == low)
 
 
 def in_8_bits(levels: np.ndarray) -> np.ndarray:
     """A sensor's counts or degrees are stretched over their own range. A NaN is black."""
-    if fills_16_bits(levels):
-        return (levels >> 8).astype(np.uint8)
     low, high = _range(levels)
+    if _is_wide(levels, low, high):
+        return (levels >> 8).astype(np.uint8)
     stretched = (levels.astype(np.float32) - low) * (255 / ((high - low) or 1))
     return np.nan_to_num(stretched).clip(0, 255).round().astype(np.uint8)
 

@@ -72,21 +72,8 @@ def write(path: Path, rows: pl.DataFrame | pl.LazyFrame, classes: list[str] | No
         draft.write_bytes(content.getbuffer())
 
 
-def write_parts(path: Path, parts: Iterable[pl.DataFrame], classes: list[str]) -> None:
-    """One table of them all, of which only one is in memory at a time."""
-    with atomic(path) as draft:
-        files = []
-        for index, part in enumerate(parts):
-            files.append(draft.with_name(f"{index}.part"))
-            write(files[-1], part, classes)
-        if len(files) == 1:
-            files[0].rename(draft)
-        else:
-            write(draft, pl.scan_parquet(files, glob=False), classes)
-
-
 def write_stream(path: Path, parts: Iterable[pl.DataFrame], classes: list[str]) -> int:
-    """Like `write_parts`, in memory that doesn't grow with the file. Gives the number of rows."""
+    """One table of them all, of which only one is in memory at a time. Gives the number of rows."""
     import pyarrow.parquet as parquet
 
     first, rows = next(parts := iter(parts)), 0
@@ -97,6 +84,9 @@ def write_stream(path: Path, parts: Iterable[pl.DataFrame], classes: list[str]) 
             file.write_table(part.to_arrow())
             rows += part.height
     return rows
+
+
+write_parts = write_stream
 
 
 def _metadata(classes: list[str] | None) -> dict[str, str]:

@@ -31,7 +31,8 @@ def images_alone(folder: Path) -> Listing:
     """A folder's images, whatever labels lie beside them."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. `unlabelled` takes a folder of images.")
-    return Listing(images=dict.fromkeys(images.listed(folder)), files=folders.walk(folder).folders)
+    tree = folders.walk(folder)
+    return Listing(images=dict.fromkeys(images.in_tree(tree)), files=tree.folders)
 
 
 def _by_format(source: Path, split: str) -> Listing:
@@ -77,9 +78,10 @@ def _of_folder(folder: Path, split: str) -> Listing:
     stems = set(map(_stem, pictures))
     xml, json = (tree.with_suffix(suffix) for suffix in (".xml", ".json"))
     sidecars = [file for file in json if _stem(file) in stems]
+    labels = yolo.labels_of(pictures)
     labelled = {
         "VOC": {stem for stem in map(_stem, xml) if stem in stems or not stems},
-        "YOLO": {_stem(image) for image in pictures if yolo.label_file(image)},
+        "YOLO": {_stem(image) for image, file in labels.items() if file},
         "LabelMe": set(map(_stem, sidecars))
         if any(b'"shapes"' in at.read_bytes() for at in sidecars[:3])
         else set(),
@@ -94,7 +96,7 @@ def _of_folder(folder: Path, split: str) -> Listing:
     elif best == "LabelMe":
         listing = labelme.read(json, pictures)
     else:
-        listing = yolo.read(folder, [folder], tree=tree)
+        listing = yolo.read(folder, [folder], tree=tree, labels=labels)
     for other in labelled.keys() - {best} if labelled[best] and not listing.image_ids else ():
         if only_there := labelled[other] - labelled[best]:  # They would count as showing no object.
             listing.images = {at: size for at, size in listing.images.items() if _stem(at) not in only_there}

@@ -119,13 +119,14 @@ def _entries(file: Path) -> dict[str, dict[str, Path | None]]:
     found: dict[Path, Path | None] = {}
     for name in sorted(
         {portable(one) for own in names.values() for one in own},
-        key=lambda name: (_is_foreign(name) or ".." in name.parts, name),
+        key=lambda name: (is_foreign(name) or ".." in name.parts, name),
     ):
         found[name] = next((at for at in _places(file.parent, root, name) if at not in found.values()), None)
     return {split: {name: found[portable(name)] for name in own} for split, own in names.items()}
 
 
-def _is_foreign(name: Path) -> bool:
+def is_foreign(name: Path) -> bool:
+    """Whether it starts from a root or a drive, which may be another machine's."""
     return name.is_absolute() or ":" in str(name)
 
 
@@ -134,7 +135,7 @@ def _places(here: Path, root: Path, name: Path) -> list[Path]:
     parts = [part for part in name.parts if part not in ("..", name.anchor)]
     stated, own = root.expanduser() / name, Path(*parts)
     places = [own, stated] if ".." in name.parts and root == Path() else [stated, own]
-    places += [Path(*parts[start:]) for start in range(len(parts) * _is_foreign(name))]
+    places += [Path(*parts[start:]) for start in range(len(parts) * is_foreign(name))]
     return [Path(at) for place in places if os.path.exists(at := within(here, place))]
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from iodpipe.data import folders, images
-from iodpipe.data.readers import yolo_rows
+from iodpipe.data.readers import exports, yolo_rows
 from iodpipe.data.readers.listing import SOURCES, Box, Listing, portable
 from iodpipe.data.readers.yolo_names import Names, names_for
 from iodpipe.messages.errors import UserError, abridged
@@ -19,9 +19,13 @@ _IMAGE_FOLDERS = ("images", "Images", "JPEGImages")
 
 
 def read(
-    source: Path, parts: list[Path], names_file: Path | None = None, tree: folders.Tree | None = None
+    source: Path,
+    parts: list[Path],
+    names_file: Path | None = None,
+    tree: folders.Tree | None = None,
+    labels: dict[Path, Path | None] | None = None,
 ) -> Listing:
-    """`parts` are folders and lists of images. `tree` is the folder's, if there is one and it is known."""
+    """`parts` are folders and lists of images. Of one folder, its `tree` and `labels` may be known."""
     listing, found, label_files = Listing(fractions=True, files=[source, *parts]), list[Path](), list[Path]()
     for part in parts:
         if part.is_dir():
@@ -32,7 +36,7 @@ def read(
             listing.files += [folder for one in (own, *twins) for folder in one.folders]
         else:
             found += _listed(part)
-    files = _readable({image: label_file(image) for image in found}, listing)
+    files = _readable(labels or labels_of(found), listing)
     if not any(files.values()):
         lack = f"no YOLO label file, such as in {_label_folders(found[0].parent)[0]}" if found else "no image"
         raise UserError(f"{source} has {lack}, and no VOC, COCO or LabelMe file. {SOURCES}")
@@ -49,7 +53,11 @@ def read(
     return listing
 
 
-def label_file(image: Path) -> Path | None:
+def labels_of(pictures: list[Path]) -> dict[Path, Path | None]:
+    return {image: _label_file(image) for image in pictures}
+
+
+def _label_file(image: Path) -> Path | None:
     for folder in _label_folders(image.parent):
         for name in (
             f"{stem}.{suffix}" for stem in folders.spellings(image.stem) for suffix in ("txt", "TXT")
@@ -95,10 +103,7 @@ def _listed(image_list: Path) -> list[Path]:
 
 def _locate(image_list: Path, name: Path) -> Path:
     """Darknet's lists start from a `data` folder that the export lacks, or from another machine's root."""
-    here, tails = (
-        image_list.parent,
-        range(1, len(name.parts) - 1 if name.is_absolute() or ":" in str(name) else 2),
-    )
+    here, tails = image_list.parent, range(1, len(name.parts) - 1 if exports.is_foreign(name) else 2)
     places = [(here, name), *((here, Path(*name.parts[start:])) for start in tails), (Path(), name)]
     paths = (folders.within(*place) for place in places)
     return Path(next(filter(os.path.isfile, paths), folders.within(here, name)))
@@ -114,7 +119,8 @@ def _readable(files: dict[Path, Path | None], listing: Listing) -> dict[Path, Pa
     ]
     if skipped:
         listing.notes.append(f"{abridged(list(map(str, skipped)), 3)} can't be read, and are left out.")
-    return {image: file for image, file in files.items() if image not in skipped} if skipped else files
+    left_out = set(skipped)
+    return {image: file for image, file in files.items() if image not in left_out}
 
 
 def _name_orphans(others: set[Path], label_folders: set[Path], listing: Listing) -> None:
