@@ -4,16 +4,31 @@ import json
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from onnxscript import optimizer
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from iodpipe.config.views import CONFIDENT, USUAL_OUTPUT
 from iodpipe.data.canvas import STRIDE
 from iodpipe.detectors import thresholds
 from iodpipe.detectors.branched import Branched, Model, after_nms, load
 from iodpipe.messages.errors import UserError
+
+
+class _AnyLength(TorchFunctionMode):
+    """mmdet lays out a DETR's grids with `linspace`, whose length a trace would take for a constant."""
+
+    def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (_linspace if func is torch.linspace else func)(*args, **kwargs or {})
+
+
+def _linspace(start: float, end: float, steps: int, **options: Any) -> Tensor:
+    span, gaps = (torch.full((), value, **options) for value in (end - start, steps - 1))
+    return start + torch.arange(steps, **options) * (span / gaps.clamp(min=1))
 
 
 class _WholeDetector(torch.nn.Module):
@@ -27,7 +42,8 @@ class _WholeDetector(torch.nn.Module):
         size = torch.stack([torch.full((), side) for side in (width, height)])
         right, below = ((side + STRIDE - 1) // STRIDE * STRIDE - side for side in (width, height))
         pixels = F.pad(image.float(), (0, 0, 0, right, 0, below))
-        boxes, scores, classes = (column[0] for column in self.detector.detect(pixels[None], size[None]))
+        with _AnyLength():
+            boxes, scores, classes = (column[0] for column in self.detector.detect(pixels[None], size[None]))
         boxes, scores, classes = after_nms(boxes, scores, classes, size, self.detector.nms_iou)
         most = (
             None if isinstance(self.detector, Branched) else USUAL_OUTPUT.max_boxes
@@ -40,8 +56,9 @@ def write_onnx(model: Path, out: Path) -> None:
     if not detector.traceable:
         raise UserError(f"{model} is a {card.detector}, which has no ONNX export. Use --to mmdet.")
     recipe, sides = card.recipe, {0: "height", 1: "width"}
-    # torch's and torchvision's notices about each other are of no use to our user.
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    # These libraries' notices about each other are of no use to our user.
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             _WholeDetector(detector).eval(),
@@ -49,9 +66,13 @@ def write_onnx(model: Path, out: Path) -> None:
             input_names=["image"],
             output_names=["boxes", "scores", "classes"],
             dynamic_shapes=(sides,),
+            optimize=False,
             verbose=False,
         )
     assert program
+    # Fusing is left to the runtime: onnxscript's fusion of clamps makes a DETR's graph invalid.
+    optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(program.model)
     facts = {"classes": card.classes, "long_side": recipe.image_size, "short_side": recipe.size_limits[1]}
     tuned = thresholds.read(model)
     facts["thresholds"] = [tuned.get(name, CONFIDENT) for name in card.classes]

@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,8 @@ from iodpipe.data.images import decode
 from iodpipe.data.tables import CORNERS
 from iodpipe.detectors import folder
 from iodpipe.detectors.branched import Branch, Branched, save
-from iodpipe.detectors.card import BranchCard, Card
+from iodpipe.detectors.card import CARD, BranchCard, Card
+from iodpipe.detectors.detector import Detector
 from iodpipe.inference.detect import detect
 from iodpipe.messages.errors import UserError
 from tests.detectors import stock, test_deformable_detr
@@ -32,11 +34,14 @@ def model_of(name):
     detector = {
         "gfl": stock.ours,
         "faster_rcnn": stock.two_stage,
+        "paper_rcnn": partial(stock.two_stage, finest_stride=4, roi_samples=0),
         "deformable_detr": test_deformable_detr.ours,
+        "refining_detr": partial(test_deformable_detr.ours, "-refine"),
+        "plain_detr": partial(test_deformable_detr.ours, ""),
     }[name]()
     detector.recipe = detector.recipe.overridden({"image_size": 200})
     for key, weight in detector.model.named_parameters():
-        if key in detector.class_outputs and key.endswith("bias") and name != "faster_rcnn":
+        if key in detector.class_outputs and key.endswith("bias") and "rcnn" not in name:
             weight.data += 3
     return stock.saved(Path("model"), detector, [NAMES])
 
@@ -77,10 +82,10 @@ def with_branches(name, shared=3):
     return Path("model")
 
 
-def assert_ours(boxes, scores, classes):
+def assert_ours(boxes, scores, classes, over=20):
     found = detect(Path("model"), [PHOTO], USUAL_OUTPUT)
     ours = found.rows
-    assert ours.height == len(scores) > 20
+    assert ours.height == len(scores) > over
     # As sets, since nearly equal scores may swap.
     theirs = np.c_[boxes, 1000 * np.asarray(scores), classes]
     own = np.c_[
@@ -135,14 +140,35 @@ def test_with_compiled_mmcv_and_no_iodpipe(name):
     assert_ours(*found_in_mmdet(os.environ["IODPIPE_STOCK_PYTHON"], check))
 
 
-@pytest.mark.parametrize("make", [model_of, with_branches])
-def test_onnxruntime_gives_our_detections_at_any_size(make):
-    call("export", make("gfl"), "--out=model.onnx")
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (model_of, "gfl"),
+        (with_branches, "gfl"),
+        *(
+            pytest.param(make, name, marks=pytest.mark.slow)
+            for make, names in (
+                (model_of, ["faster_rcnn", "paper_rcnn", "deformable_detr", "refining_detr", "plain_detr"]),
+                (with_branches, ["faster_rcnn", "deformable_detr"]),
+            )
+            for name in names
+        ),
+    ],
+)
+def test_onnxruntime_gives_our_detections_at_any_size(make, name):
+    call("export", make(name), "--out=model.onnx")
     for size in [(96, 72), (120, 300), (640, 640)]:
         Image.open("photos/000001.jpg").resize(size).save(PHOTO)
         exec(IN_ONNXRUNTIME, scope := {})
         assert scope["facts"]["classes"][:3] == NAMES
         assert_ours(scope["boxes"], scope["scores"], scope["classes"])
+    # Unresized: with fewer points than a DETR has queries, with one row of cells, and larger than the trace.
+    for size in [] if name == "gfl" else [(32, 30), (400, 30), (1000, 770)]:
+        Image.open("photos/000001.jpg").resize(size).save(PHOTO)
+        card = Card.read(Path("model"))
+        card = card.model_copy(update={"recipe": card.recipe.overridden({"image_size": max(size)})})
+        Path("model", CARD).write_text(card.model_dump_json())
+        assert_ours(*scope["session"].run(None, {"image": decode(PHOTO)}), over=10)
 
 
 def test_onnx_with_nothing_found():
@@ -153,7 +179,8 @@ def test_onnx_with_nothing_found():
     assert scope["boxes"].shape == (0, 4)
 
 
-def test_what_cant_be_exported_says_so():
+def test_what_cant_be_exported_says_so(monkeypatch):
+    monkeypatch.setattr(Detector.named("faster_rcnn"), "traceable", False)
     with pytest.raises(UserError, match="no ONNX export"):
         call("export", model_of("faster_rcnn"), "--out=model.onnx")
     Path("review.json").write_text("mine")

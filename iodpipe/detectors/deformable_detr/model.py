@@ -25,6 +25,7 @@ BEST_PER_IMAGE = 500  # Pairs of query and class.
 class DeformableDETR(Detector):
     recipe: DeformableDETRRecipe
     nms_iou = 1.0  # Matching one to one leaves nothing to suppress.
+    traceable = True
     fp16_safe = False
     bytes_per_pixel = 3200
     slow_weights = ("sampling_offsets", "reference_points")
@@ -120,7 +121,7 @@ class DeformableDETR(Detector):
         model, pyramid = self.model, self.pyramid(pixels, sizes)
         levels = Levels.of(pyramid, pixels, sizes)
         if self.recipe.encoder_proposals:  # A small view may have fewer points than there are queries.
-            model.num_queries = min(self.recipe.queries, levels.padding.shape[1])
+            model.num_queries = torch.sym_min(self.recipe.queries, levels.padding.shape[1])
         shared = {"spatial_shapes": levels.shapes, "level_start_index": None, "valid_ratios": levels.filled}
         with self.autocast(pixels):
             memory = model.encoder(by_point(list(pyramid)), levels.embedding(model), levels.padding, **shared)

@@ -38,14 +38,16 @@ def weighted_samples(values: Tensor, shapes: Shapes, points: Tensor, weights: Te
             * sheets[0, 0, ..., 0].numel()
         )
         # The rest weigh nothing. They are spread out, since a GPU gives each cell's points to one thread.
-        spare = torch.arange(x[0, 0].numel(), device=x.device).view(x.shape[2:]) % (width * (tops[-1] - 1))
+        spare = torch.arange(x[0, 0].numel(), device=x.device).view(x.shape[2:])
+        spare %= spare.new_full((), width * (tops[-1] - 1))  # ONNX takes no size as a plain divisor.
         first = own + ((top + level_tops) * width + left + 1).long().where(near, spare)
 
     weights = weights.transpose(1, 2).flatten(-2) * near
     lower, right = weights * (y - top), x - left
     upper = weights - lower
     shares = [part for row in (upper, lower) for beside in [row * right] for part in (row - beside, beside)]
-    mixed = _Bags.apply(sheets.flatten(0, 3), first.flatten(0, 2), (0, 1, width, width + 1), *shares)
+    add_up = _gathered if torch.compiler.is_exporting() else _Bags.apply
+    mixed = add_up(sheets.flatten(0, 3), first.flatten(0, 2), (0, 1, width, width + 1), *shares)
     return mixed.view(images, heads, -1, channels).transpose(1, 2).flatten(2)
 
 
@@ -60,8 +62,20 @@ def _sheets(values: Tensor, shapes: Shapes, tops: list[int], width: int) -> Tens
     return torch.cat(bordered, dim=2).float()
 
 
-class _Bags(torch.autograd.Function):
+def _gathered(cells: Tensor, first: Tensor, steps: tuple[int, ...], *shares: Tensor) -> Tensor:
     """out[i] = Σ over c and j of shares[c][i, j] × cells[first[i, j] + steps[c]].
+
+    For ONNX, which would make a loop over the bags of `embedding_bag`.
+    """
+    parts = [
+        own.flatten(0, 2)[:, None] @ F.embedding(first + step, cells)
+        for step, own in zip(steps, shares, strict=True)
+    ]
+    return sum(parts[1:], parts[0])[:, 0]
+
+
+class _Bags(torch.autograd.Function):
+    """`_gathered`, without holding the gathered cells.
 
     `embedding_bag`'s own gradient is several times slower than this, which sorts once for all the steps.
     """

@@ -38,6 +38,7 @@ class FasterRCNN(Detector):
         f"roi_head.bbox_head.fc_{out}.{part}" for out in ("cls", "reg") for part in ("weight", "bias")
     )
     nms_iou = 0.5
+    traceable = True
 
     def mmdet_config(self, num_classes: int) -> dict[str, Any]:
         recipe = self.recipe

@@ -14,7 +14,7 @@ def roi_align(extractor: Any, pyramid: Sequence[Tensor], boxes: Tensor) -> Tenso
     layer, pyramid = extractor.roi_layers[0], pyramid[: len(extractor.featmap_strides)]
     image = torch.arange(len(boxes), device=boxes.device)[:, None, None].expand(-1, boxes.shape[1], 1)
     rois = torch.cat([image, boxes], dim=-1).flatten(0, 1)
-    if boxes.is_cuda:
+    if boxes.is_cuda or torch.compiler.is_exporting():
         pooled = _on_every_level(extractor, pyramid, rois)
     elif layer.sampling_ratio:
         pooled = _by_rows(extractor, pyramid, rois)

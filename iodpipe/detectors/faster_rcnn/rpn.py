@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, nms
 
 from iodpipe.detectors.boxes import centre, clip, extent
 from iodpipe.detectors.detector import LossTerm
@@ -37,7 +36,7 @@ class Anchors:
         ]  # Once, not each time.
         levels = grid.grid_priors([maps.shape[2:] for maps in score_maps], device=sizes.device)
         self.boxes = torch.cat(levels)  # [A, 4]
-        self.per_level = [len(level) for level in levels]
+        self.per_level = [level.shape[0] for level in levels]
         self.logits = by_point(score_maps).flatten(1)  # [B, A]
         self.deltas = by_point(delta_maps).view(len(sizes), -1, 4)
         self.coder, self.sizes = head.bbox_coder, sizes
@@ -74,20 +73,27 @@ class Anchors:
         filled = (boxes[..., 2:] > boxes[..., :2]).all(-1)
         logits = self.logits.gather(1, best).where(filled, -torch.inf)
         levels = torch.cat(
-            [best.new_full((min(per_level, size),), at) for at, size in enumerate(self.per_level)]
+            [best.new_full((torch.sym_min(per_level, size),), at) for at, size in enumerate(self.per_level)]
         )
         return _suppressed(boxes, logits, levels, filled, count)
 
 
 def _suppressed(boxes: Tensor, logits: Tensor, levels: Tensor, filled: Tensor, count: int) -> Proposals:
     """NMS within each level of each image."""
-    kept = [batched_nms(*own, levels, NMS_IOU)[:count] for own in zip(boxes, logits, strict=True)]
-    index = pad_sequence([*kept, levels.new_empty(count)], batch_first=True, padding_value=-1)[:-1]
+    kept = [_nms_by_level(*own, levels) for own in zip(boxes, logits, strict=True)]
+    first = torch.arange(count, device=boxes.device)
+    index = torch.stack([F.pad(own, (0, count), value=-1).index_select(0, first) for own in kept])
     real = index >= 0
     index = index.clamp(min=0)
     return Proposals(
         boxes.take_along_dim(index[..., None], dim=1) * real[..., None], filled.gather(1, index) & real
     )
+
+
+def _nms_by_level(boxes: Tensor, logits: Tensor, levels: Tensor) -> Tensor:
+    if torch.compiler.is_exporting():  # torchvision picks its quickest way by the number of boxes.
+        return nms(boxes + (levels * (boxes.max() + 1))[:, None], logits, NMS_IOU)
+    return batched_nms(boxes, logits, levels, NMS_IOU)
 
 
 def box_error(coder: Any, regions: Tensor, deltas: Tensor, boxes: Tensor, positive: Tensor) -> Tensor:
