@@ -1,5 +1,7 @@
 # The demo: generated scenes and a tiny model, so that it downloads nothing and ends in minutes.
 # For real data, see the examples in iodpipe's README, and every key in its docs/config.md.
+# There, put this in place of `train`, for a detector on a pretrained DINOv2:
+#   recipe: foundation
 name: demo
 data:
   train: {scenes: 400}

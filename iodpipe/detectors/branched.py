@@ -74,7 +74,7 @@ class Branched(nn.Module):
         return None if self.backbone else self.base.input_recipe
 
     def batch_of(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        return resizing.as_batch(image, padded=not self.backbone)
+        return resizing.as_batch(image, padded=False) if self.backbone else self.base.batch_of(image)
 
     def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
         seen = for_branches(self, pixels, sizes)

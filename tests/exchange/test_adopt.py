@@ -7,12 +7,14 @@ from mmdet.registry import MODELS as REGISTRY
 from mmengine import Config
 from mmengine.registry import init_default_scope
 
+from iodpipe.data.scenes import CLASSES
 from iodpipe.detectors import folder
 from iodpipe.exchange.checkpoint import read_checkpoint
 from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
 from tests.detectors import stock
-from tests.exchange.checkpoints import MODELS, SHIPPED, write_config
+from tests.exchange.checkpoints import MODELS, SHIPPED, train_with_stock_runner, write_config
+from tests.samples import edit_json, make_scenes
 from tests.stages import call
 
 NAMES = ("cat", "dog", "bird")
@@ -90,6 +92,14 @@ def test_a_missing_or_spare_weight_is_an_error(here, change):
     torch.save(weights, "my.pth")
     with pytest.raises(UserError, match=r"my\.pth doesn't fit.*key"):
         adopt(*(f"--class={name}" for name in NAMES))
+
+
+def test_a_checkpoint_of_mmdets_own_runner(here):
+    scenes = make_scenes(here / "old", 8)
+    edit_json(scenes, lambda content: [box.update(area=1) for box in content["annotations"]])  # For mmdet.
+    train_with_stock_runner(write_config(here / "my.py", "gfl"), scenes, tuple(CLASSES[:3]), here / "my.pth")
+    card, _ = adopt()
+    assert (card.detector, card.classes) == ("gfl", CLASSES[:3])
 
 
 def test_a_base_config_by_mmdets_name(here):

@@ -27,7 +27,7 @@ from tests.stages import call
 
 NAMES = ["cat", "{{fileDirname}} 'd\"", "ü"]
 PHOTO = "photos/000000.jpg"
-_, IN_MMDET, IN_ONNXRUNTIME = blocks("docs/tutorial.md", "python")
+(IN_MMDET,), (_, IN_ONNXRUNTIME) = (blocks(f"docs/{page}.md", "python") for page in ("start", "tutorial"))
 
 
 def model_of(name):

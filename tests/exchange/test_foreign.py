@@ -3,13 +3,15 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+import iodpipe
 from iodpipe.data.scenes import CLASSES
-from iodpipe.detectors import folder
+from iodpipe.detectors import branched, folder
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detector
 from iodpipe.messages.errors import UserError
@@ -17,6 +19,7 @@ from iodpipe.plan.project import Project
 from tests.exchange import foreign
 from tests.exchange.foreign import NAMES, assert_same, found_by
 from tests.exchange.test_adopt import Trap
+from tests.exchange.test_export import IN_ONNXRUNTIME, found_in_mmdet
 from tests.samples import TINY, TINY_FOUNDATION, make_scenes
 from tests.stages import call, run_plan
 
@@ -145,6 +148,72 @@ def test_a_config_is_trained_by_mmdets_own_loss(name, method):
     assert Card.read(Path(f"results/my/{method}/seed0/step1/model")).classes == CLASSES
 
 
+def with_a_branch(name):
+    """Whose scores are raised, so that it finds something."""
+    run_plan(
+        {"start": start_of(name), "steps": STEP, "train": TINY | {"precision": "fp32", "image_size": 128}}
+    )
+    card, whole = branched.load(Path("results/my/best/seed0/step1/model"))
+    layer = whole.branches[0].detector.class_layer
+    torch.nn.init.normal_(layer.weight, std=0.05)
+    layer.bias.data += 3
+    Path("model").mkdir()
+    branched.save(Path("model"), card, whole)
+
+
+def assert_exported(boxes, scores, classes, size):
+    ours = found_by("model", "photos/000000.jpg")
+    for own in (ours[ours[:, 5] < 300], ours[ours[:, 5] >= 300]):
+        kind = (np.asarray(classes) < 3) == (own[0, 5] < 300)
+        assert_same(own, *(np.asarray(column)[kind] for column in (boxes, scores, classes)), size, within=0.5)
+
+
+@slow
+@pytest.mark.parametrize("name", ["yolov8n", "rt_detr", "d_fine", "detr", "rtmdet", "mask_rcnn"])
+def test_onnxruntime_gives_the_old_and_the_new_classes(name):
+    """At sizes that need no resizing, which a random network would magnify."""
+    with_a_branch(name)
+    call("export", "model", "--out=model.onnx")
+    for size in [(128, 128)] + [(128, 96), (64, 128)] * (name in ("yolov8n", "rtmdet")):
+        Image.open(PHOTO).resize(size).save("photos/000000.jpg")
+        exec(IN_ONNXRUNTIME, scope := {})
+        assert_exported(scope["boxes"], scope["scores"], scope["classes"], size)
+
+
+@slow
+@pytest.mark.parametrize("name", ["rtmdet", "dino"])
+def test_mmdet_gives_the_old_and_the_new_classes(name):
+    with_a_branch(name)
+    call("export", "model", "--out=exported")
+    assert_exported(*found_in_mmdet(sys.executable, ""), Image.open("photos/000000.jpg").size)
+
+
+@slow
+def test_a_model_that_cant_be_traced_names_the_other_export():
+    foreign.mmdet_files("dino")
+    call("adopt", "my.pth", "--config=my.py", "--out=model")
+    with pytest.raises(UserError, match="Use --to mmdet"):
+        call("export", "model", "--out=model.onnx")
+
+
+def test_the_real_detr_gives_the_boxes_of_transformers_pipeline():
+    from matplotlib.cbook import get_sample_data
+    from transformers import pipeline
+
+    name, photo = "facebook/detr-resnet-50", str(get_sample_data("grace_hopper.jpg", asfileobj=False))
+    project = Project({"start": {"transformers": name}, "steps": STEP}, Path("my.yaml"))
+    (job,) = (job for job in project.jobs.values() if job.stage == "adopt")
+    call(*project.command(job))
+    ours = iodpipe.load(job.out).predict(photo, min_score=0.5)
+    theirs = sorted(pipeline("object-detection", name)(photo), key=lambda one: -one["score"])
+    assert list(ours["class_name"]) == [one["label"] for one in theirs] and "person" in set(
+        ours["class_name"]
+    )
+    assert list(ours["score"]) == pytest.approx([one["score"] for one in theirs], abs=2e-3)
+    boxes = np.clip([list(one["box"].values()) for one in theirs], 0, np.tile(Image.open(photo).size, 2))
+    assert ours[["x1", "y1", "x2", "y2"]].to_numpy() == pytest.approx(boxes, abs=1.5)
+
+
 def plan(**config):
     return Project({"data": {"train": {"scenes": 8}}, "steps": "3+3"} | config, Path("my.yaml"))
 
@@ -177,7 +246,7 @@ def test_a_backbone_that_cant_be_fetched_names_the_remedies():
 
 
 def test_a_method_that_would_train_a_frozen_model_says_so():
-    with pytest.raises(UserError, match="psedet would train the start model.*Use `best`"):
+    with pytest.raises(UserError, match=r"psedet would train the start model.*Use `best`"):
         Project({"start": start_of("yolov8n"), "steps": STEP, "methods": "psedet"}, Path("my.yaml"))
 
 

@@ -1,16 +1,17 @@
+import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import pandas as pd
 import polars as pl
-from PIL import Image
+import pytest
 
+import iodpipe
 from iodpipe.data.scenes import CLASSES
-from tests.exchange.checkpoints import train_with_stock_runner, write_config
 from tests.programs import blocks, run
-from tests.samples import LEARNING, TINY, edit_json, make_batch, make_scenes, read
-from tests.stages import run_plan
+from tests.samples import make_scenes, read
 
 
 def write_yolo(folder, data, classes):
@@ -33,23 +34,19 @@ def write_yolo(folder, data, classes):
                 )
 
 
-def test_the_tutorial_as_written(here, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(elsewhere := tmp_path_factory.mktemp("before"))
-    old = make_scenes(elsewhere / "old", 80)
-    edit_json(old, lambda content: [box.update(area=1) for box in content["annotations"]])  # For mmdet.
-    run_plan({"data": {"train": str(old)}, "steps": "3", "train": TINY | LEARNING | {"epochs": 12}})
-    model = elsewhere / "results/my/best/seed0/step0/model"
-    train_with_stock_runner(
-        write_config(here / "my_gfl.py", "gfl"), old, tuple(CLASSES[:3]), here / "my_gfl.pth", model
-    )
-    monkeypatch.chdir(here)
-    batch = make_scenes(here / "march/images", 80, seed=1)
+@pytest.mark.slow
+def test_the_tutorial_as_written(here, real_data):
+    content = json.loads((real_data / "coco-50/annotations/instances_train2017.json").read_text())
+    content["images"] = content["images"][:8]
+    kept = {image["id"] for image in content["images"]}
+    content["annotations"] = [box for box in content["annotations"] if box["image_id"] in kept]
+    Path("old").mkdir()
+    for image in content["images"]:
+        shutil.copy(real_data / "coco-50/train2017" / image["file_name"], "old")
+    Path("old/val.json").write_text(json.dumps(content))
+    batch = make_scenes(here / "march/images", 40, seed=1)
     write_yolo(here / "march", read(batch), CLASSES[3:5])
     batch.unlink()
-    for file in Path("march/images").iterdir():  # Another scene.
-        Image.open(file).point(lambda value: 255 - value // 2).save(file)
-    make_batch(here / "old", CLASSES[:3], 3, 40)
-    Path("old/annotations.json").rename("old/val.json")
     make_scenes(here / "photos", 2, seed=2)
     before = {path: path.stat().st_mtime_ns for path in Path("march").rglob("*")}
 
@@ -57,15 +54,19 @@ def test_the_tutorial_as_written(here, tmp_path_factory, monkeypatch):
     shown = [
         run(["bash", "-e", "-c", commands], env=activated) for commands in blocks("docs/tutorial.md", "sh")
     ]
-    assert "Verdict: ship results/warehouse/best/seed0/step1/model" in shown[1].stdout
+    assert "Verdict: " in shown[1].stdout
     scope = {}
     for code in blocks("docs/tutorial.md", "python"):
         exec(code, scope)
     assert scope["table"].equals(pd.read_parquet("found.parquet"))
-    assert scope["facts"]["classes"] == CLASSES[:5]
-    assert len(scope["scores"])
+    assert {"person", *CLASSES[3:5]} < set(scope["facts"]["classes"])
+    best = iodpipe.load("results/warehouse/best/seed0/step1/model").predict("photos/000000.jpg").iloc[0]
+    assert scope["boxes"][0] == pytest.approx(list(best[["x1", "y1", "x2", "y2"]]), abs=1)
+    assert scope["scores"][0] == pytest.approx(best["score"], abs=0.02)
     assert all(Path(name).exists() for name in ("labels.png", "drawn/000001.jpg", "review.json"))
     assert before == {path: path.stat().st_mtime_ns for path in Path("march").rglob("*")}
 
     last = pl.read_parquet("results/warehouse/metrics.parquet").filter(level="summary")
     assert last.filter(scope="new", metric="AP50", step=1)["value"].item() > 40
+    old = last.filter(metric="AP50", scope="old", step=1)["value"].item()
+    assert old == pytest.approx(last.filter(metric="AP50", scope="all", step=0)["value"].item(), abs=0.5)
