@@ -25,6 +25,11 @@ def best_per_level(scores: Tensor, per_level: list[int], count: int) -> Tensor:
     return torch.cat(best, dim=1)
 
 
+def rows_at(values: Tensor, index: Tensor) -> Tensor:
+    """[B, N, C] at [B, K] → [B, K, C]. A trace of `take_along_dim` would wrap the indices at its own N."""
+    return values.gather(1, index[..., None].expand(-1, -1, values.shape[2]))
+
+
 def inside(pixels: Tensor, sizes: Tensor) -> Tensor:
     """[B, H, W]: false where a batch's images are padded."""
     rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[1:3])

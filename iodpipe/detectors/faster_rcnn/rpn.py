@@ -11,7 +11,7 @@ from torchvision.ops import batched_nms, nms
 from iodpipe.detectors.boxes import centre, clip, extent
 from iodpipe.detectors.detector import LossTerm
 from iodpipe.detectors.faster_rcnn.matching import Padded, match, sample
-from iodpipe.detectors.pyramids import best_per_level, by_point, own_area
+from iodpipe.detectors.pyramids import best_per_level, by_point, own_area, rows_at
 
 POSITIVE_IOU, NEGATIVE_IOU = 0.7, 0.3
 SAMPLED_ANCHORS = 256
@@ -66,9 +66,7 @@ class Anchors:
     @torch.no_grad()
     def propose(self, per_level: int, count: int) -> Proposals:
         best = best_per_level(self.logits, self.per_level, per_level)
-        boxes = decode(
-            self.coder, self.boxes[best], self.deltas.take_along_dim(best[..., None], dim=1), self.sizes
-        )
+        boxes = decode(self.coder, self.boxes[best], rows_at(self.deltas, best), self.sizes)
         boxes = boxes.nan_to_num()  # A diverging run must live until its loss is read.
         filled = (boxes[..., 2:] > boxes[..., :2]).all(-1)
         logits = self.logits.gather(1, best).where(filled, -torch.inf)
@@ -85,9 +83,7 @@ def _suppressed(boxes: Tensor, logits: Tensor, levels: Tensor, filled: Tensor, c
     index = torch.stack([F.pad(own, (0, count), value=-1).index_select(0, first) for own in kept])
     real = index >= 0
     index = index.clamp(min=0)
-    return Proposals(
-        boxes.take_along_dim(index[..., None], dim=1) * real[..., None], filled.gather(1, index) & real
-    )
+    return Proposals(rows_at(boxes, index) * real[..., None], filled.gather(1, index) & real)
 
 
 def _nms_by_level(boxes: Tensor, logits: Tensor, levels: Tensor) -> Tensor:
