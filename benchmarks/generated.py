@@ -61,7 +61,7 @@ def write_candidates(file: Path, images: int, classes: int = len(NAMES)) -> None
         as_table(found.with_columns(pl.col("image_id") + first), Path("coco"))
         for first in range(0, images, COCO_IMAGES)
     )
-    tables.write_parts(file, parts, NAMES[:classes])
+    tables.write_stream(file, parts, NAMES[:classes])
 
 
 def write_coco(file: Path, images: int) -> None:

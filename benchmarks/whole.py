@@ -44,7 +44,7 @@ def theirs(data: Path) -> float:
 def train_and_test(data: Path) -> float:
     """In one process, which spares mmdet a second start."""
     from benchmarks import stock
-    from iodpipe.detectors import resnet
+    from iodpipe.detectors import backbones
     from iodpipe.detectors.imagenet import imagenet_file
 
     settings = Experiment.parse(
@@ -60,7 +60,7 @@ def train_and_test(data: Path) -> float:
     config.default_hooks.checkpoint = {"type": "CheckpointHook", "interval": recipe.epochs}
     config.test_evaluator.ann_file = str(val)
     runner = stock.runner_of(config)
-    resnet.load_imagenet(runner.model.backbone, imagenet_file(str(recipe.weights)))
+    backbones.load_imagenet(runner.model.backbone, imagenet_file(str(recipe.weights)))
     runner.train()
     return 100 * runner.test()["coco/bbox_mAP"]
 

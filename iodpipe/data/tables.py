@@ -86,9 +86,6 @@ def write_stream(path: Path, parts: Iterable[pl.DataFrame], classes: list[str]) 
     return rows
 
 
-write_parts = write_stream
-
-
 def _metadata(classes: list[str] | None) -> dict[str, str]:
     return {"iodpipe": json.dumps({**provenance(), "classes": classes})}
 

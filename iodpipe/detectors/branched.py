@@ -11,6 +11,7 @@ from torchvision.ops import nms
 from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.detectors import branch_backbone, folder, resizing
+from iodpipe.detectors.backbones import stage_channels
 from iodpipe.detectors.boxes import clip
 from iodpipe.detectors.card import BRANCH_BACKBONE, BRANCHES, BranchCard, Card
 from iodpipe.detectors.detector import Detections, Detector
@@ -18,7 +19,6 @@ from iodpipe.detectors.foreign import Foreign
 from iodpipe.detectors.junction import Boxes, Junction, renumbered, side_by_side
 from iodpipe.detectors.own_stages import OwnStages
 from iodpipe.detectors.registry import DETECTORS
-from iodpipe.detectors.resnet import stage_channels
 from iodpipe.detectors.weights import load_exactly
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import USUAL_OUTPUT
-from iodpipe.detectors import fusion, precision, resizing, resnet
+from iodpipe.detectors import backbones, fusion, precision, resizing
 from iodpipe.detectors.feature_cache import FrozenFeatures
 from iodpipe.detectors.pyramids import inside
 from iodpipe.detectors.weights import load_exactly
@@ -169,7 +169,7 @@ class Detector(Learner):
         return [{"type": "Resize", "scale": self.recipe.size_limits, "keep_ratio": True}]
 
     def load_pretrained(self, file: Path) -> None:
-        resnet.load_imagenet(self.model.backbone, file)
+        backbones.load_imagenet(self.model.backbone, file)
 
     def usual_output(self) -> dict[str, Any]:
         """For a `test_cfg`."""

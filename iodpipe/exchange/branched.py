@@ -7,9 +7,9 @@ from mmengine import ConfigDict
 from torch import Tensor
 
 from iodpipe.config.views import USUAL_OUTPUT
+from iodpipe.detectors.backbones import stage_channels
 from iodpipe.detectors.branched import Branched, backbone_of
 from iodpipe.detectors.card import Card
-from iodpipe.detectors.resnet import stage_channels
 from iodpipe.exchange.in_mmdet import BESIDE, TYPE
 
 Weights = dict[str, Tensor]

@@ -7,7 +7,7 @@ from mmdet.registry import MODELS
 from mmengine import ConfigDict
 from torch import Tensor
 
-from iodpipe.detectors import resnet
+from iodpipe.detectors import backbones
 from iodpipe.detectors.detector import Detector
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.exchange.mmdet_configs import image_size
@@ -22,7 +22,7 @@ def network_of(model: ConfigDict, pipeline: list[dict[str, Any]]) -> Network | N
     kinds = {kind.mmdet_type: name for name, kind in DETECTORS.items()}
     try:
         name = kinds[str(model.get("type")).removeprefix("mmdet.")]
-        recipe = resnet.recipe_of(model) | Detector.named(name).recipe_of(model) | image_size(pipeline)
+        recipe = backbones.recipe_of(model) | Detector.named(name).recipe_of(model) | image_size(pipeline)
         count = (model.get("roi_head") or model).bbox_head.num_classes
         small = DETECTORS[name].recipes["small"]
         checked = small.model_validate(small.model_dump() | recipe).model_dump(mode="json")

@@ -35,9 +35,10 @@ _DTYPES = {
 
 
 class _Record(dict[Any, Any]):
-    """Stands in for an object of any class, or a function's result. It keeps the arguments and any items."""
+    """Stands in for any object, or a function's result. It keeps the arguments, the items and the state."""
 
     args: tuple[Any, ...]
+    state: Any = None
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __new__(cls, *args: Any, **_options: Any) -> Self:
@@ -55,7 +56,10 @@ class _Record(dict[Any, Any]):
     def _ignore(self, _value: Any) -> None:
         pass
 
-    __setstate__ = append = extend = add = _ignore
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    append = extend = add = _ignore
 
 
 class _Storage(NamedTuple):
@@ -67,8 +71,10 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(stream, encoding="latin1")
         self.storages: dict[str, _Storage] = {}
+        self.named: set[str] = set()
 
-    def find_class(self, _module: str, name: str) -> type:
+    def find_class(self, module: str, name: str) -> type:
+        self.named.add(f"{module}.{name}")
         return type(name, (_Record,), {})
 
     def persistent_load(self, saved: Any) -> Any:
@@ -79,9 +85,11 @@ class _Unpickler(pickle.Unpickler):
 
 
 class TorchFile:
-    def __init__(self, content: Any, read: Callable[[str], bytes]) -> None:
+    def __init__(self, content: Any, named: set[str], read: Callable[[str], bytes]) -> None:
         self.content = content
-        """Plain values are as they were saved. Any other object is a dict, which is mostly empty."""
+        """Plain values are as they were saved. Any other object is a dict, with its attributes as `state`."""
+        self.named = named
+        """The classes and functions that unpickling it would have imported."""
         self._buffer = cache(lambda key: bytearray(read(key)))
 
     def tensor(self, value: Any) -> Tensor | None:
@@ -119,7 +127,8 @@ def _zipped(archive: zipfile.ZipFile) -> TorchFile:
 
     if f"{root}/byteorder" in archive.namelist() and read("byteorder") != b"little":
         raise ValueError("its numbers are big-endian")
-    return TorchFile(_Unpickler(io.BytesIO(read("data.pkl"))).load(), lambda key: read(f"data/{key}"))
+    unpickler = _Unpickler(io.BytesIO(read("data.pkl")))
+    return TorchFile(unpickler.load(), unpickler.named, lambda key: read(f"data/{key}"))
 
 
 def _legacy(stream: IO[bytes]) -> TorchFile:
@@ -140,4 +149,4 @@ def _legacy(stream: IO[bytes]) -> TorchFile:
         stream.seek(places[key][0])
         return stream.read(places[key][1])
 
-    return TorchFile(content, read)
+    return TorchFile(content, unpickler.named, read)

@@ -116,11 +116,11 @@ class Experiment(Training):
             if method.needs_two_stages and not DETECTORS[self.detector].two_stage:
                 others = ", ".join(name for name, kind in DETECTORS.items() if kind.two_stage)
                 presets = ", ".join(
-                    name for name in PRESETS if not Method.model_validate(name).needs_two_stages
+                    name for name in PRESETS if Method.model_validate(name).runs_on(DETECTORS[self.detector])
                 )
                 raise ValueError(
                     f"methods: {method.name} needs a two-stage detector. Set `detector: {others}`, "
-                    f"which runs every method, or choose one that {self.detector} runs: {presets}."
+                    f"or choose one that {self.detector} runs: {presets}."
                 )
         return self
 

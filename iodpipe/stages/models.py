@@ -20,10 +20,10 @@ RecipeOverrides = Annotated[Overrides, "Overrides of the recipe: '{epochs: 4}'."
 Assigner = Annotated[str | None, "For GFL, dynamic (the default) or atss."]
 Seed = Annotated[int, Range(0, 2**32 - 1)]
 
-_TRAINING: dict[str, Any] = {"memory_mb": 16000, "minutes": 1440, "gpu": True, "trains": True}
+TRAINING: dict[str, Any] = {"memory_mb": 16000, "minutes": 1440, "gpu": True, "trains": True}
 
 
-@stage("model", **_TRAINING)
+@stage("model", **TRAINING)
 def train(
     labels: Labels,
     *,
@@ -44,7 +44,7 @@ def train(
     """Train a model on a table of labels."""
     from iodpipe.methods.parts.distillation import Distillation
 
-    settings = _settings(detector, recipe, overrides, assigner)
+    settings = training_settings(detector, recipe, overrides, assigner)
     if not intermediate and (teacher_targets or alpha is not None):
         raise UserError("--teacher-targets and --alpha are for distillation, which needs --intermediate.")
     alpha = Distillation.parse(given(alpha=alpha), "train").alpha
@@ -56,7 +56,7 @@ def train(
     train(labels, out, settings, seed, Start(previous, imagenet), teaching, execution, negatives or [])
 
 
-@stage("model", **_TRAINING)
+@stage("model", **TRAINING)
 def train_intermediate(
     labels: Labels,
     *,
@@ -72,14 +72,14 @@ def train_intermediate(
     execution: "Execution | None" = None,
 ) -> None:
     """Train a model of one step's classes alone, such as FaCHD's second teacher."""
-    settings = _settings(detector, recipe, overrides, assigner)
+    settings = training_settings(detector, recipe, overrides, assigner)
     from iodpipe.training.train import Start, train
 
     start = Start(previous, imagenet, keep_classes=False)
     train(labels, out, settings, seed, start, None, execution, negatives or [])
 
 
-@stage("model", **_TRAINING)
+@stage("model", **TRAINING)
 def train_branch(
     labels: Labels,
     *,
@@ -92,7 +92,7 @@ def train_branch(
     execution: "Execution | None" = None,
 ) -> None:
     """Train a small GFL on a model's backbone, for the classes that have real boxes, for `join`."""
-    settings = _settings("gfl", "small", overrides, None)
+    settings = training_settings("gfl", "small", overrides, None)
     from iodpipe.methods.branches.evidence import branch_labels
     from iodpipe.training.train import Start, train
 
@@ -137,10 +137,10 @@ def add_backbone(
     """Give a model a frozen backbone for its branches, where they can't share its own."""
     from iodpipe.methods.branches.joining import add_backbone
 
-    add_backbone(model, _settings("gfl", "small", overrides, None).train, imagenet, out)
+    add_backbone(model, training_settings("gfl", "small", overrides, None).train, imagenet, out)
 
 
-def _settings(detector: str, recipe: str, overrides: Overrides, assigner: str | None) -> "Training":
+def training_settings(detector: str, recipe: str, overrides: Overrides, assigner: str | None) -> "Training":
     from iodpipe.training.settings import Training
 
     options = {"detector": detector, "recipe": recipe, "train": overrides, "assigner": assigner}

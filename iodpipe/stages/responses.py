@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from iodpipe.config.execution import Execution
 
 
-@stage("model", **models._TRAINING)
+@stage("model", **models.TRAINING)
 def train_responses(
     labels: models.Labels,
     *,
@@ -29,7 +29,7 @@ def train_responses(
     """Train a student by ERD or LwF: new classes from the labels, and old ones from the previous model."""
     from iodpipe.methods.parts.responses import Responses
 
-    settings = models._settings(detector, recipe, overrides, assigner)
+    settings = models.training_settings(detector, recipe, overrides, assigner)
     own = Responses.parse({"elastic": not everywhere, "weight": weight}, "train-responses")
 
     from iodpipe.methods.distillation.response_student import ResponseTeaching, of_new_classes

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from iodpipe.data import canvas
-from iodpipe.detectors import resnet
+from iodpipe.detectors import backbones
 from iodpipe.detectors.detector import Detector
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.messages.errors import UserError
@@ -73,7 +73,7 @@ def test_timms_own_file_loads_without_its_classifier(tmp_path):
     weights = timm.create_model("test_vit").state_dict()
     save_file(weights, tmp_path / "model.safetensors")
     backbone = build(seed=1).model.backbone
-    resnet.load_imagenet(backbone, tmp_path / "model.safetensors")
+    backbones.load_imagenet(backbone, tmp_path / "model.safetensors")
     assert backbone.timm.pos_embed.equal(weights["pos_embed"])
 
 

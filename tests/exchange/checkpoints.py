@@ -4,8 +4,6 @@ from pathlib import Path
 
 import mmdet
 
-from iodpipe.detectors import folder
-
 SHIPPED = Path(mmdet.__file__).parent / ".mim/configs"
 _SMALL_RESNET = "depth=18, base_channels=16, frozen_stages=-1, norm_eval=False, init_cfg=None"
 _FPN = f"backbone=dict({_SMALL_RESNET}), neck=dict(in_channels=[16, 32, 64, 128], out_channels=64)"
@@ -41,7 +39,7 @@ def write_config(file, name, more=""):
     return file
 
 
-def train_with_stock_runner(config_file, annotations, classes, out, start=None):
+def train_with_stock_runner(config_file, annotations, classes, out):
     """One iteration, so that the checkpoint holds all that mmengine's do: logs, optimiser and schedule."""
     from mmengine import Config
     from mmengine.runner import Runner
@@ -70,9 +68,5 @@ def train_with_stock_runner(config_file, annotations, classes, out, start=None):
             "optim_wrapper.optimizer.lr": 1e-9,
         }
     )
-    runner = Runner.from_cfg(config)
-    if start:
-        runner.model.load_state_dict(folder.read(start)[1])
-        runner.model.init_weights = lambda: None
-    runner.train()
+    Runner.from_cfg(config).train()
     return (out.parent / "work_dir/epoch_1.pth").rename(out)

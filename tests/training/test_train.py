@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 from iodpipe.config.execution import Execution
 from iodpipe.data import tables
 from iodpipe.data.split import split_step
-from iodpipe.detectors import folder, resnet
+from iodpipe.detectors import backbones, folder
 from iodpipe.detectors.card import WEIGHTS
 from iodpipe.messages.errors import UserError
 from iodpipe.training.settings import Training
@@ -99,10 +99,10 @@ def test_imagenet_weights_are_loaded_and_the_first_stage_and_norms_stay_frozen(f
     }
     assert changed == {key for key, value in imagenet.items() if value.ndim == 4 and key[:6] > "layer1"}
     with pytest.raises(UserError, match="doesn't fit"):
-        resnet.load_imagenet(torchvision.models.resnet34(), file)
+        backbones.load_imagenet(torchvision.models.resnet34(), file)
     file.write_text("a pointer to the real file")
     with pytest.raises(UserError, match="not a whole safetensors file"):
-        resnet.load_imagenet(torchvision.models.resnet18(), file)
+        backbones.load_imagenet(torchvision.models.resnet18(), file)
 
 
 @pytest.mark.slow

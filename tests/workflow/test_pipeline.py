@@ -12,6 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from iodpipe.data import scenes, tables
+from iodpipe.detectors.registry import DETECTORS
 from iodpipe.methods.method import Method
 from iodpipe.methods.presets import PRESETS
 from iodpipe.storage.files import sole_writer
@@ -429,9 +430,7 @@ def test_every_preset_and_selector_runs_with_odd_class_names_and_a_test_split(he
                 kind.update(name=name) for kind, name in zip(content["categories"], odd, strict=False)
             ],
         )
-    presets = [
-        name for name in PRESETS if detector != "gfl" or not Method.model_validate(name).needs_two_stages
-    ]
+    presets = [name for name in PRESETS if Method.model_validate(name).runs_on(DETECTORS[detector])]
     changes = {
         "detector": detector,
         "train": TINY if detector == "gfl" else TINY_RCNN,

@@ -8,7 +8,7 @@ from mmdet.registry import MODELS
 from mmengine import ConfigDict
 from torch import Tensor
 
-from iodpipe.detectors import resnet
+from iodpipe.detectors import backbones
 from iodpipe.detectors.deformable_detr import DeformableDETRRecipe
 from iodpipe.detectors.deformable_detr.attention import attend
 from iodpipe.detectors.deformable_detr.levels import Levels
@@ -54,7 +54,7 @@ class DeformableDETR(Detector):
         mapper = {"kernel_size": 1, "act_cfg": None, "norm_cfg": {"type": "GN", "num_groups": 32}}
         return {
             "type": "DeformableDETR",
-            **resnet.mmdet_config(recipe, first_stage=1, type="ChannelMapper", num_outs=LEVELS, **mapper),
+            **backbones.mmdet_config(recipe, first_stage=1, type="ChannelMapper", num_outs=LEVELS, **mapper),
             "num_queries": recipe.queries,
             "with_box_refine": recipe.refine_boxes,
             "as_two_stage": recipe.encoder_proposals,

@@ -10,7 +10,7 @@ from mmdet.registry import MODELS
 from mmengine import ConfigDict
 from torch import Tensor
 
-from iodpipe.detectors import folder, resnet
+from iodpipe.detectors import backbones, folder
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detections, Detector, LossTerm, Targets
 from iodpipe.detectors.faster_rcnn import FasterRCNNRecipe
@@ -47,7 +47,7 @@ class FasterRCNN(Detector):
         pooling = {"output_size": 7, "sampling_ratio": recipe.roi_samples, "use_torchvision": True}
         return {
             "type": "FasterRCNN",
-            **resnet.mmdet_config(recipe, start_level=5 - len(strides), num_outs=len(strides)),
+            **backbones.mmdet_config(recipe, start_level=5 - len(strides), num_outs=len(strides)),
             "rpn_head": {
                 "type": "RPNHead",
                 "in_channels": recipe.channels,

@@ -7,7 +7,7 @@ from mmdet.registry import MODELS
 from mmengine import ConfigDict
 from torch import Tensor
 
-from iodpipe.detectors import resnet
+from iodpipe.detectors import backbones
 from iodpipe.detectors.boxes import from_sides, giou, iou, sides
 from iodpipe.detectors.detector import Detections, Detector, LossTerm, Targets
 from iodpipe.detectors.gfl import GFLRecipe
@@ -49,7 +49,7 @@ class GFL(Detector):
         neck = {"start_level": 0, "add_extra_convs": "on_output", "num_outs": len(STRIDES)}
         return {
             "type": "GFL",
-            **resnet.mmdet_config(recipe, first_stage=1, **neck),
+            **backbones.mmdet_config(recipe, first_stage=1, **neck),
             "bbox_head": {
                 "type": "GFLHead",
                 "num_classes": num_classes,

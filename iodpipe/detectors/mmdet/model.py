@@ -15,7 +15,7 @@ from mmengine import ConfigDict
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from iodpipe.detectors import resizing, resnet
+from iodpipe.detectors import backbones, resizing
 from iodpipe.detectors.detector import LossTerm, Targets
 from iodpipe.detectors.foreign import Foreign, unpadded
 from iodpipe.detectors.mmdet import MMDetRecipe, configs, ops, tracing
@@ -54,7 +54,7 @@ class MMDet(Foreign):
 
     def load_pretrained(self, file: Path) -> None:
         """By the backbone's own code, which knows its files' keys. It skips any misfit, so count."""
-        weights, config = resnet.read_pretrained(file), self.mmdet_config(1)["backbone"]
+        weights, config = backbones.read_pretrained(file), self.mmdet_config(1)["backbone"]
         with tempfile.NamedTemporaryFile(suffix=".pth") as copy:
             torch.save({"state_dict": weights}, copy.name)
             start = {"type": "Pretrained", "checkpoint": copy.name, "prefix": self.recipe.weights_prefix}

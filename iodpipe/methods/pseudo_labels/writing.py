@@ -53,7 +53,7 @@ def write_labels(folder: Path, annotations: Path, candidates: Path, rules: Rules
             # Under replay there are candidates of the new classes too, by a model of this very step.
             new.update(rows.filter(pl.col("step") > 0, step=step)["class_name"].unique())
 
-    tables.write_parts(folder / "candidates.parquet", decided(), first.classes)
+    tables.write_stream(folder / "candidates.parquet", decided(), first.classes)
     labels = unite(real, Table(pl.concat(kept), first.classes))
     kept.clear()
     tables.write(folder / "labels.parquet", labels.rows, labels.classes)
