@@ -8,6 +8,7 @@ import polars as pl
 from iodpipe.config.views import CONFIDENT
 from iodpipe.data import tables
 from iodpipe.evaluation import bootstrap
+from iodpipe.evaluation.interference import old_scenes
 from iodpipe.evaluation.matching import Matches
 from iodpipe.evaluation.operating_points import OperatingPoints, more_errors
 from iodpipe.evaluation.truth import Validation
@@ -58,9 +59,8 @@ def _on_old_scenes(
     data: Validation, found: tables.Table, now: OperatingPoints, old: list[str]
 ) -> pl.DataFrame:
     """A new class's boxes per old image: `false` where it is labelled, and `unchecked` elsewhere."""
-    new, boxes = [name for name in found.classes if name not in old], data.truth.boxes
-    scenes, others = (boxes.filter(pl.col("class_name").is_in(names)).select("image") for names in (old, new))
-    scenes = scenes.unique().join(others, on="image", how="anti")
+    new = [name for name in found.classes if name not in old]
+    scenes = old_scenes(data.truth, old, new)
     passing = tables.passing(found.rows, now.thresholds, CONFIDENT)
     unchecked = passing.join(data.scorable(passing), on=list(tables.LABELLED), how="anti")
     on_scenes = [table.join(scenes, on="image", how="semi") for table in (now.kept, unchecked)]

@@ -8,14 +8,17 @@ from iodpipe.data.dataset import Dataset
 from iodpipe.data.overlap import SAME_OBJECT_IOU, overlapping
 
 
-def interference(truth: Dataset, before: tables.Table, after: tables.Table) -> pl.DataFrame:
-    """Each class's part of the `config.metrics.COUNTS`, from the models before and after a step.
+def old_scenes(truth: Dataset, old: list[str], new: list[str]) -> pl.DataFrame:
+    """The images with a box of an old class and none of a new one."""
+    shown, others = (truth.boxes.filter(pl.col("class_name").is_in(names)) for names in (old, new))
+    return shown.select("image").unique().join(others, on="image", how="anti")
 
-    An old image is one with a box of an old class and none of a new one.
-    """
+
+def interference(truth: Dataset, before: tables.Table, after: tables.Table) -> pl.DataFrame:
+    """Each class's part of the `config.metrics.COUNTS`, from the models before and after a step."""
     old, new = before.classes, [name for name in after.classes if name not in before.classes]
     objects, others = (truth.boxes.filter(pl.col("class_name").is_in(names)) for names in (new, old))
-    scenes = others.select("image").unique().join(objects, on="image", how="anti")
+    scenes = old_scenes(truth, old, new)
     earlier, now = (table.rows.filter(pl.col("score") >= CONFIDENT) for table in (before, after))
 
     def on_new_objects(found: pl.DataFrame) -> pl.DataFrame:

@@ -25,7 +25,8 @@ class Training(Settings):
     def _of_this_detector(cls, given: Any, info: ValidationInfo) -> Any:
         offered = kind_of(info).assigners
         if given is None:
-            return offered[0 if info.field_name == "assigner" else -1]
+            as_in_mmdet = info.field_name == "base_assigner" and info.data.get("recipe") != "foundation"
+            return offered[-1 if as_in_mmdet else 0]
         if given not in offered:
             raise ValueError(f"this detector has no assigner {given!r}. Choose from: {', '.join(offered)}.")
         return given

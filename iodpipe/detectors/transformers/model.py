@@ -1,6 +1,7 @@
 """A detector of Transformers, with its own image processor."""
 
 import json
+import os
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ class Transformers(Foreign):
 
     def find(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if torch.compiler.is_exporting():
+            os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"  # ONNX has no assertions.
             inputs = {"pixel_values": self._for_export(image)}
         else:
             planes = image.permute(2, 0, 1)
