@@ -17,7 +17,7 @@ from iodpipe.data import images, video
 from iodpipe.data.scenes import CLASSES
 from iodpipe.detectors import thresholds
 from iodpipe.detectors.card import Card
-from iodpipe.exchange.from_mmdet import MMDetModel
+from iodpipe.exchange import from_mmdet
 from tests.samples import LEARNING, TINY, make_batch
 from tests.stages import call, run_plan
 
@@ -127,7 +127,7 @@ def test_edited_classes_keep_the_other_boxes_and_go_through_the_exports():
     assert merged <= set(parts["score"]) and merged >= set(parts.groupby("image")["score"].max())
 
     call("export", "twice", "--out=exported")
-    read_back = MMDetModel.read(Path("exported/config.py"), Path("exported/checkpoint.pth"), None)
+    read_back = from_mmdet.read(Path("exported/config.py"), Path("exported/checkpoint.pth"), None)
     assert read_back.thresholds == after.thresholds
     call("adopt", "exported/checkpoint.pth", "--config=exported/config.py", "--out=back")
     assert iodpipe.load("back").predict(PHOTOS).equals(after.predict(PHOTOS))

@@ -215,8 +215,7 @@ class Detector(Learner):
         images, backbone = self._normalised(pixels, sizes), self.model.backbone
         if not (self._frozen and max(backbone.out_indices)) or torch.compiler.is_exporting():
             return backbone(images)
-        lasting = not (self.training and self.recipe.augment.is_random)
-        return backbone(images, self._frozen(images, sizes, lasting=lasting))
+        return backbone(images, self._frozen(images, sizes))
 
     def _normalised(self, pixels: Tensor, sizes: Tensor) -> Tensor:
         """And padded, as by mmdet's preprocessor."""

@@ -31,15 +31,15 @@ class FrozenFeatures:
         self._room, self._writes = 0, 0
         backbone.register_load_state_dict_post_hook(lambda *_: setattr(self, "_weights", b""))
 
-    def __call__(self, images: Tensor, sizes: Tensor, *, lasting: bool) -> Tensor:
-        """Of normalised `images`. They are `lasting` unless they were drawn at random."""
+    def __call__(self, images: Tensor, sizes: Tensor) -> Tensor:
+        """Of normalised `images`."""
         shape = (
             len(images),
             *(side // CELL for side in images.shape[2:]),
             sum(self._backbone.layout.channels),
         )
         cells = images.new_zeros(shape, dtype=torch.float16)
-        store = feature_store.current() if lasting and images.is_cpu else None
+        store = feature_store.current() if images.is_cpu else None
         for members, (width, height) in _groups(sizes, singly=images.is_cpu):
             own = images[members, :, :height, :width]
             features = self._stored(own, store) if store else self._computed(own)

@@ -12,7 +12,7 @@ class DetectorKind:
     """The model of mmdet's for which it is a fast path."""
     recipes: dict[RecipeName, Recipe]
     assigners: tuple[str, ...]
-    """The first is the default for methods, and the last, mmdet's own, for a base model but `foundation`'s."""
+    """The first is the default for methods, and the last for a base model, except under `foundation`."""
     two_stage: bool = False
     """Whether it has an RPN's regions, which FaCHD works on."""
     increments: dict[RecipeName, dict[str, Any]] = field(default_factory=dict)

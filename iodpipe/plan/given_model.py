@@ -4,11 +4,13 @@ from typing import Any
 
 from iodpipe.config.recipes import SCHEDULE_KEYS, Recipe
 from iodpipe.config.sources import ConfiguredDetector, Start
+from iodpipe.detectors.gfl import GFLRecipe
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.messages.errors import UserError
 from iodpipe.plan.experiment import Experiment
 from iodpipe.plan.start import FirstModel, configured, first_model
 from iodpipe.storage.manifest import STORE
+from iodpipe.training.settings import Training
 
 _BACKBONE_KEYS = ("backbone", "depth", "width", "train_norm", "weights")
 _HEAD_KEYS = ("channels", "stacked_convs")
@@ -70,21 +72,16 @@ def _needs_branch_backbone(given: dict[str, Any], start: FirstModel | None) -> b
 
 def _branch_recipe(given: dict[str, Any], start: FirstModel | None, origin: str) -> Recipe:
     """GFL's, with what the user has set. Another model's `weights` wouldn't fit it."""
-    recipe = DETECTORS["gfl"].recipes["foundation" if given.get("recipe") == "foundation" else "small"]
+    name = "foundation" if given.get("recipe") == "foundation" else "small"
     stored = start.branch_backbone if start else None
-    try:
-        recipe = recipe.overridden({"backbone": None} | stored if stored else {})
-        if start and "augment" in start.recipe:
-            recipe = recipe.overridden({"augment": start.recipe["augment"]})
-        for group in (given.get("train") or {}, given.get("increment") or {}):
-            if not isinstance(group, dict):
-                raise ValueError(f"{group!r} must be a mapping, such as {{epochs: 4}}.")
-            own = {key: value for key, value in group.items() if key in type(recipe).model_fields}
-            if not start and own.get("weights"):
-                del own["weights"]
-            recipe = recipe.overridden(own)
-    except ValueError as error:
-        raise UserError(f"{origin}: train: {error}") from None
+    settled = {"backbone": None} | stored if stored else {}
+    settled |= {"augment": start.recipe["augment"]} if start and "augment" in start.recipe else {}
+    for own in (given.get("train") or {}, given.get("increment") or {}):
+        if isinstance(own, dict):
+            foreign_weights = {"weights"} if own.get("weights") and not start else set()
+            own = {key: own[key] for key in own.keys() & GFLRecipe.model_fields.keys() - foreign_weights}
+        recipe = Training.parse({"recipe": name, "train": own}, origin, {"start": settled}).train
+        settled = {"backbone": None} | recipe.dump()
     if stored and (changed := [key for key in _BACKBONE_KEYS if recipe.dump().get(key) != stored.get(key)]):
         raise UserError(
             f"{origin}: train: the start model's branches have decided `{changed[0]}`. Remove it."

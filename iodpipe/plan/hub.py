@@ -5,15 +5,15 @@ from pathlib import Path
 from iodpipe.messages.errors import UserError
 
 
-def snapshot(name: str) -> Path:
+def snapshot(name: str, revision: str | None) -> Path:
     """Without the formats that Transformers wouldn't read."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HTTPError
 
     try:
-        folder = Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=["*.json", "*.safetensors"]))
         if not any(folder.glob("*.safetensors")):
-            snapshot_download(name, allow_patterns=["pytorch_model*.bin"])
+            snapshot_download(name, revision=revision, allow_patterns=["pytorch_model*.bin"])
     except (OSError, ValueError, HTTPError) as error:
         raise UserError(
             f"start: '{name}' is no folder (looked from {Path.cwd()}), and can't be fetched from "

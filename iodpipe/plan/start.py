@@ -1,6 +1,7 @@
 """Identifying the model that an experiment starts from."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -52,13 +53,15 @@ def first_model(start: Start) -> FirstModel:
     """Reads the files only if they have changed. Once they are gone, the last value stands."""
     source = start.source
     memo = Memo(source, str(start.config), start.classes, STAGES["adopt"].version)
-    if start.library:
-        needed = [Path(memo.known.get("value", {}).get("download") or source)]
-    else:
-        needed = [source, start.config] if start.config else [source / CARD]
+    if download := memo.known.get("value", {}).get("download"):  # Its folder has the revision's name.
+        source = Path(download)
+        if not source.exists():
+            with suppress(UserError):
+                source = hub.snapshot(str(start.source), source.name)
+    needed = [source, start.config] if start.config else [source if start.library else source / CARD]
     if not (memo.holds or (memo.known and _only_remains(needed, memo))):
         if start.transformers and not source.exists():
-            source = hub.snapshot(str(source))
+            source = hub.snapshot(str(source), None)
         for file in filter(None, [source, start.config]):
             if not file.exists():
                 raise UserError(f"start: {file} doesn't exist (looked from {Path.cwd()}).")

@@ -19,7 +19,7 @@ from iodpipe.detectors.imagenet import imagenet_file
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.messages.errors import UserError
 from iodpipe.messages.progress import log
-from iodpipe.runtime import hardware
+from iodpipe.runtime import feature_store, hardware
 from iodpipe.storage.digests import digest, file_hash
 from iodpipe.storage.formats import provenance
 from iodpipe.training import small_objects
@@ -91,6 +91,8 @@ def _train(
     device = hardware.prepare_device()
     card, detector = _first_model(labels.classes, settings, seed, start)
     batches = Batches(labels.rows, card.classes, card.recipe, seed, empty)
+    if card.recipe.augment.is_random:  # No view would be seen twice.
+        feature_store.use(None, 0)
     small_objects.check(batches, card.classes, detector)
     detector.place(device)
     learner = teaching.learner(card, detector, batches, start.previous) if teaching else detector

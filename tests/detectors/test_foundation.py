@@ -6,16 +6,19 @@ import timm
 import torch
 from safetensors.torch import load_file, save_file
 
-from iodpipe.data import canvas
+from iodpipe.data import canvas, tables
+from iodpipe.data.scenes import CLASSES
+from iodpipe.data.split import split_step
 from iodpipe.detectors import backbones
+from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detector
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
-from iodpipe.runtime import feature_store
+from iodpipe.runtime import feature_store, hardware
 from iodpipe.training.settings import Training
-from tests.samples import TINY_FOUNDATION
-from tests.stages import run_without_snakemake
+from tests.samples import TINY_FOUNDATION, make_scenes, read
+from tests.stages import call, run_without_snakemake
 
 
 def build(backbone="test_vit", seed=0, **train):
@@ -104,9 +107,28 @@ def test_the_budget_holds(store):
     assert len(list(store.iterdir())) == 2
 
 
-def test_random_views_are_not_stored(store):
-    build(augment={"colour": 0.2}).train().stages(*batch((96, 64)))
-    assert not store.exists()
+def test_random_views_are_not_stored(here, store):
+    tables.write(
+        here / "labels.parquet", split_step(read(make_scenes(here / "scenes", 4)), CLASSES, 0, "all")[1]
+    )
+    train = ["--recipe=foundation", "--set={backbone: test_vit, weights: null, image_size: 96, epochs: 1"]
+    for out, more, stored in (("random", ", augment: {colour: 0.2}}", False), ("plain", "}", True)):
+        call(f"--features={store}", "train", "labels.parquet", f"--out={out}", train[0], train[1] + more)
+        assert store.exists() == stored
+
+
+def test_bf16_has_features_of_its_own(store, monkeypatch):
+    inputs = batch((96, 64))
+    exact = build().stages(*inputs)[3]
+    monkeypatch.setattr(hardware, "has_bf16", lambda _: True)
+    rounded = build().place(torch.device("cpu")).stages(*inputs)[3]
+    assert not rounded.equal(exact) and torch.allclose(rounded, exact, atol=0.2)
+
+
+@pytest.mark.slow
+def test_two_processes_train_it(here):
+    model = run_without_snakemake("gfl", "best", processes=2, **TINY_FOUNDATION)
+    assert Card.read(model).provenance["hardware"].startswith("2 × ")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from PIL import Image
@@ -20,7 +21,7 @@ from tests.exchange import foreign
 from tests.exchange.foreign import NAMES, assert_same, found_by
 from tests.exchange.test_adopt import Trap
 from tests.exchange.test_export import IN_ONNXRUNTIME, found_in_mmdet
-from tests.samples import TINY, TINY_FOUNDATION, make_scenes
+from tests.samples import TINY, TINY_FOUNDATION, edit_json, make_batch, make_scenes
 from tests.stages import call, run_plan
 
 PHOTO, SIZE = "photo.png", (150, 110)
@@ -91,6 +92,21 @@ def test_best_keeps_every_old_box_and_a_further_step_follows(name):
     )
     card = Card.read(Path("results/next/best/seed0/step1/model"))
     assert card.classes == NAMES + CLASSES[:3] and [one.shared_stages for one in card.branches] == [3, 3]
+
+
+@slow
+def test_old_images_are_replayed_beside_a_frozen_model():
+    make_batch(Path("old"), CLASSES[3:], 1, 8)
+    edit_json(
+        Path("old/annotations.json"),
+        lambda content: [
+            kind.update(name=name) for kind, name in zip(content["categories"][3:], NAMES, strict=True)
+        ],
+    )
+    start = start_of("yolov8n") | {"train": "old/annotations.json"}
+    run_plan({"start": start, "steps": STEP, "train": TINY, "methods": [{"name": "best", "old_images": 2}]})
+    labels = pl.read_parquet("results/my/best/seed0/step1/labels.parquet").filter(source="annotation")
+    assert set(labels["class_name"]) == {*NAMES, *CLASSES[:2]}
 
 
 @slow

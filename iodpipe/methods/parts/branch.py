@@ -10,6 +10,7 @@ from iodpipe.messages.errors import UserError
 from iodpipe.methods.part import Part
 
 if TYPE_CHECKING:
+    from iodpipe.plan.job import Input
     from iodpipe.plan.step import StepPlan
 
 _OPTIMIZER_KEYS = {"optimizer", "lr", "backbone_lr_scale", "weight_decay", "max_grad_norm"}
@@ -36,21 +37,25 @@ class Branch(Part):
             step.model = step.with_statistics(step.model, 0)
 
     def plan(self, step: "StepPlan") -> None:
+        negatives = step.curriculum.branch_negatives(step.index, old_images=bool(step.method.old_images))
+        branch = self.train(step, step.labels, negatives)
+        found = step.files.get("candidates.parquet") if step.config.branch_recipe else None
+        step.model = step.add(
+            "join", previous=step.previous_with_memory, added=branch, labels=step.labels, candidates=found
+        )
+
+    def train(self, step: "StepPlan", labels: "Input", negatives: "Input | None" = None) -> "Input":
         """The branch has the model's backbone, images and schedule, and the optimiser of GFL's `small`."""
         beside = step.config.branch_recipe
         recipe = beside or step.config.increment
         own = self.dump("stacked_convs", "lr") | {"channels": min(self.channels, recipe.channels)}
         shared = recipe.model_dump(include=Recipe.model_fields.keys() - _OPTIMIZER_KEYS)
-        branch = step.add(
+        return step.add(
             "train-branch",
-            labels=step.labels,
+            labels=labels,
             previous=step.previous_with_memory if beside else step.previous,
-            negatives=step.curriculum.branch_negatives(step.index, old_images=bool(step.method.old_images)),
+            negatives=negatives,
             shared_stages=4 if recipe.timm_name else self.shared_stages,
             overrides=DETECTORS["gfl"].recipes["small"].overridden(shared | own).dump(),
             seed=step.seed,
-        )
-        found = step.files.get("candidates.parquet") if beside else None
-        step.model = step.add(
-            "join", previous=step.previous_with_memory, added=branch, labels=step.labels, candidates=found
         )

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Literal, Self
 
+from iodpipe.detectors.registry import DETECTORS
+from iodpipe.messages.errors import UserError
 from iodpipe.methods.part import Part
 from iodpipe.methods.parts.pseudo_labels import label
 
@@ -44,7 +46,14 @@ class OldImages(Part):
     def _labeller(self, step: "StepPlan") -> "Input":
         """It has never seen the old scenes, and without a gate would find its classes all over them."""
         teacher = step.method.distillation
-        model = step.intermediate(from_imagenet=bool(teacher and teacher.intermediate == "imagenet"))
+        if step.method.branch and step.config.branch_recipe:
+            model = step.method.branch.train(step, step.new_boxes)
+        elif DETECTORS[step.config.detector].is_foreign:
+            raise UserError(
+                f"methods: on this detector, only `best` takes `old_images`, not {step.method.name}."
+            )
+        else:
+            model = step.intermediate(from_imagenet=bool(teacher and teacher.intermediate == "imagenet"))
         if not self.gated:
             return model
         previous = step.previous_with_memory if step.method.branch else step.previous
