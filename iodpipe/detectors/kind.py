@@ -47,5 +47,7 @@ FOUNDATION: dict[str, Any] = {
     "weights": "timm/vit_small_patch14_dinov2.lvd142m",
     "image_size": 448,
     "batch_size": 4,
+    "epochs": 20,
+    "drop_after": (16,),
     "backbone_lr_scale": 1,  # Only the stem learns.
 }
