@@ -29,7 +29,7 @@ def fault_of(file: Path, known: dict[str, str]) -> str:
         config = mmdet_configs.read_config(file)
         key = repr((config.get("model"), mmdet_configs.tested_on(config)["pipeline"]))
         if key not in known:
-            known[key] = mmdet_configs.why_untrainable(mmdet_configs.recipe_of(file, config)[0])
+            known[key] = mmdet_configs.recipe_of(file, config)[2]
     except UserError as error:
         return str(error).replace(str(file), "it")
     return known[key]

@@ -27,11 +27,12 @@ def read(file: Path, checkpoint: Path, classes: list[str] | None) -> Imported:
     weights = {key: weight for key, weight in weights.items() if not key.startswith(_NOT_FOR_BOXES)}
     weights, branch_weights = branched.split_weights(weights) if ours else (weights, {})
 
-    network = fast_paths.network_of(model, test_data["pipeline"])
+    network, untrainable = fast_paths.network_of(model, test_data["pipeline"]), ""
     if not (network and fast_paths.runs_alike(network, model, weights)):
         if ours:
             raise _changed(file)
-        network = "mmdet", *mmdet_configs.recipe_of(file, config)
+        recipe, count, untrainable = mmdet_configs.recipe_of(file, config)
+        network = "mmdet", recipe, count
     detector, recipe, count = network
 
     renumbering = whole.get("renumbering", []) if ours else []
@@ -53,7 +54,17 @@ def read(file: Path, checkpoint: Path, classes: list[str] | None) -> Imported:
     }
     files = mmdet_configs.files_of(file, config)
     return Imported(
-        detector, recipe, classes, weights, model, files, tuned, branches, branch_weights, renumbering
+        detector,
+        recipe,
+        classes,
+        weights,
+        model,
+        files,
+        tuned,
+        branches,
+        branch_weights,
+        renumbering,
+        untrainable,
     )
 
 

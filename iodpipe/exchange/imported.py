@@ -25,3 +25,5 @@ class Imported:
     """Of an export of ours. `model` and `weights` are then its base model's."""
     branch_weights: dict[str, Tensor] = field(default_factory=dict)
     renumbering: list[list[int]] = field(default_factory=list)
+    untrainable: str = ""
+    """Why its loss can't be computed, if so."""

@@ -13,7 +13,8 @@ from iodpipe.detectors.mmdet import KIND, configs
 from iodpipe.messages.errors import UserError
 
 _NO_GEOMETRY = ("LoadImageFromFile", "LoadImageFromNDArray", "LoadAnnotations", "PackDetInputs")
-_PROBE_SIZE = 256
+_PROBE_SIZE, _PROBE_SIZE_WITH_QUERIES = 128, 256  # A DETR may need a point for each query.
+_PROBE_BOXES = 16
 
 
 def read_config(file: Path) -> Config:
@@ -56,8 +57,8 @@ def image_size(pipeline: list[dict[str, Any]]) -> dict[str, int]:
     return {"image_size": max(sides), "short_side": min(sides)}
 
 
-def recipe_of(file: Path, config: Config) -> tuple[dict[str, Any], int]:
-    """The keys that the config decides, and its number of classes. The model has predicted once."""
+def recipe_of(file: Path, config: Config) -> tuple[dict[str, Any], int, str]:
+    """The keys that the config decides, its number of classes, and why it can't be trained, if so."""
     try:
         model = configs.parsed(repr(config.to_dict()["model"]))
         counts = [part["num_classes"] for part in configs.parts(model) if "num_classes" in part]
@@ -65,22 +66,14 @@ def recipe_of(file: Path, config: Config) -> tuple[dict[str, Any], int]:
             raise UserError("its `model` is no detector with a `backbone` and `num_classes`")
         recipe = _pretrained(model) | _preprocessing(tested_on(config)["pipeline"]) | _optimizer(config)
         recipe["network"] = repr(_for_boxes_alone(model))
-        _probe(recipe, counts[-1], training=False)
+        untrainable = _probe(recipe, counts[-1])
     except Exception as error:
         raise UserError(f"{file} can't be run: {_cause(error)}.") from None
-    return recipe, counts[-1]
-
-
-def why_untrainable(recipe: dict[str, Any]) -> str:
-    try:
-        _probe(recipe, 2, training=True)
-    except Exception as error:
-        return _cause(error)
-    return ""
+    return recipe, counts[-1], untrainable
 
 
 def _cause(error: Exception) -> str:
-    first = (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")[:300]
+    first = " ".join((str(error).strip() or repr(error)).splitlines()[0].split()).rstrip(".")[:300]
     return first if isinstance(error, UserError | NotImplementedError) else f"{type(error).__name__}: {first}"
 
 
@@ -130,22 +123,32 @@ def _optimizer(config: Config) -> dict[str, Any]:
     return {"lr": min(rate, usual.lr), "max_grad_norm": limit or usual.max_grad_norm}
 
 
-def _probe(own: dict[str, Any], classes: int, *, training: bool) -> None:
-    """An op that is lacking fails only when it is called, so no threshold may leave NMS without a box."""
+def _probe(own: dict[str, Any], classes: int) -> str:
+    """Predict and then train, once. Gives the training's fault, and raises any other.
+
+    An op that is lacking fails only when it is called, so no threshold may leave NMS without a box.
+    """
     model = configs.parsed(own["network"])
     configs.set_everywhere(model, "score_thr", lambda _: 0.0)
-    size = {} if own["stretch"] else {"image_size": _PROBE_SIZE}
+    for key in ("max_per_img", "num") if "roi_head" in model else ():  # Regions are slow.
+        configs.set_everywhere([model.get("train_cfg"), model.get("test_cfg")], key, lambda _: _PROBE_BOXES)
+    side = _PROBE_SIZE_WITH_QUERIES if "num_queries" in model else _PROBE_SIZE
+    size = {} if own["stretch"] else {"image_size": side}
     recipe = KIND.recipes["small"].overridden(own | {"network": repr(model)} | size)
-    width, height = recipe.fixed_size or (_PROBE_SIZE, _PROBE_SIZE)
-    with torch.random.fork_rng([]), torch.set_grad_enabled(training):
+    sizes = torch.tensor([recipe.fixed_size or (side, side)] * 2)
+    owners, real = torch.arange(2), torch.ones(2, dtype=torch.bool)
+    boxes = torch.tensor([0.15, 0.2, 0.6, 0.8]) * sizes.repeat(1, 2)
+    with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        detector = Detector.build("mmdet", recipe, classes, KIND.assigners[0]).train(training)
-        pixels = torch.randint(256, (1 + training, height, width, 3), dtype=torch.uint8)
-        sizes = torch.tensor([[width, height]] * len(pixels))
-        if not training:
-            detector.detect(pixels, sizes)
-            return
-        owners, real = torch.arange(2), torch.ones(2, dtype=torch.bool)
-        boxes = torch.tensor([0.15, 0.2, 0.6, 0.8]) * sizes.repeat(1, 2)
-        targets = Targets(boxes, owners, real.float(), real, ~real, owners)
-        torch.stack(list(detector.loss(pixels, sizes, targets).values())).sum().backward()
+        pixels = torch.randint(256, (2, *sizes[0].flip(0), 3), dtype=torch.uint8)
+        detector = Detector.build("mmdet", recipe, classes, KIND.assigners[0])
+        with torch.no_grad():
+            detector.eval().detect(pixels[:1], sizes[:1])
+        try:
+            losses = detector.train().loss(
+                pixels, sizes, Targets(boxes, 0 * owners, real.float(), real, ~real, owners)
+            )
+            torch.stack(list(losses.values())).sum().backward()
+        except Exception as error:
+            return _cause(error)
+    return ""

@@ -80,8 +80,11 @@ def configured(file: Path) -> dict[str, Any]:
         from iodpipe.exchange import mmdet_configs
 
         config = mmdet_configs.read_config(file)
-        recipe, files = mmdet_configs.recipe_of(file, config)[0], mmdet_configs.files_of(file, config)
-        if cause := mmdet_configs.why_untrainable(recipe):
+        (recipe, _, cause), files = (
+            mmdet_configs.recipe_of(file, config),
+            mmdet_configs.files_of(file, config),
+        )
+        if cause:
             raise UserError(f"{file} can't be trained: {cause}.")
         memo.keep(recipe, files, snapshots.take(files))
     return memo.known["value"]
@@ -108,7 +111,7 @@ def _with_deleted_ancestors(found: FirstModel, memo: Memo) -> FirstModel:
 
 
 def _imported(source: Path, start: Start) -> tuple[FirstModel, list[Path]]:
-    from iodpipe.exchange import adopt, mmdet_configs  # They import torch.
+    from iodpipe.exchange import adopt  # It imports torch.
 
     model = adopt.read(source, start.library, start.config, start.classes)
     files = sorted(filter(Path.is_file, source.iterdir())) if source.is_dir() else [source]
@@ -123,7 +126,7 @@ def _imported(source: Path, start: Start) -> tuple[FirstModel, list[Path]]:
         branched=bool(model.branches or model.renumbering),
         thresholds=model.thresholds,
         has_branches=bool(model.branches),
-        untrainable=mmdet_configs.why_untrainable(model.recipe) if model.detector == "mmdet" else "",
+        untrainable=model.untrainable,
         download=str(source) * (source != start.source),
     )
     return found, [*files, *model.config_files]

@@ -38,7 +38,7 @@ def test_only_data_and_steps_are_required():
         ({"data": None, "steps": [{"train": "a", "valid": "b"}]}, "steps.0: unknown key 'valid'"),
         ({"data": None, "steps": [{"train": "a"}], "images": "disjoint"}, "each step has its own"),
         ({"start": "model"}, "`start` needs steps with their own data"),
-        ({"start": {"config": "a.py"}}, "give a model folder, or"),
+        ({"start": {"config": "a.py"}}, "give a model folder, "),
         ({"data": None, "steps": [{"train": "a"}], "start": "m", "methods": "joint"}, "can't follow `start`"),
         ({"methods": [{"preset": "psedet", "sweep": {"temporal": True}}]}, "must list values"),
         ({"methods": [{"name": "finetune", "old_images": 5}]}, "no pseudo-labels"),
@@ -70,7 +70,7 @@ def test_only_data_and_steps_are_required():
         ({"detector": "yolo"}, "Choose from: deformable_detr, faster_rcnn, gfl"),
         (
             {"methods": ["fachd"]},
-            "Set `detector: faster_rcnn`, which runs every method, or choose one that gfl runs: finetune",
+            "Set `detector: faster_rcnn`, or choose one that gfl runs: finetune",
         ),
         ({"methods": [{"name": "a", "preset": "psedet", "replay": {}}]}, "a needs a two-stage detector"),
         ({"detector": "faster_rcnn", "assigner": "atss"}, "no assigner 'atss'"),
