@@ -130,8 +130,10 @@ def _probe(own: dict[str, Any], classes: int) -> str:
     """
     model = configs.parsed(own["network"])
     configs.set_everywhere(model, "score_thr", lambda _: 0.0)
-    for key in ("max_per_img", "num") if "roi_head" in model else ():  # Regions are slow.
-        configs.set_everywhere([model.get("train_cfg"), model.get("test_cfg")], key, lambda _: _PROBE_BOXES)
+    if "roi_head" in model:  # Regions are slow.
+        settings = [model.get("train_cfg"), model.get("test_cfg")]
+        configs.set_everywhere(settings, "max_per_img", lambda _: 2 * _PROBE_BOXES)
+        configs.set_everywhere(settings, "num", lambda _: _PROBE_BOXES)
     side = _PROBE_SIZE_WITH_QUERIES if "num_queries" in model else _PROBE_SIZE
     size = {} if own["stretch"] else {"image_size": side}
     recipe = KIND.recipes["small"].overridden(own | {"network": repr(model)} | size)
