@@ -171,6 +171,7 @@ def test_onnxruntime_gives_our_detections_at_any_size(make, name):
         assert_ours(*scope["session"].run(None, {"image": decode(PHOTO)}), over=10)
 
 
+@pytest.mark.slow
 def test_onnx_with_nothing_found():
     detector = stock.ours()
     detector.model.bbox_head.gfl_cls.bias.data -= 50
