@@ -85,6 +85,11 @@ class Recipe(Settings):
     precision: Literal["auto", "fp32"] = "auto"
     augment: Augment = Field(Augment(), exclude_if=lambda given: given == Augment())
 
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _none_at_all(cls, given: Any) -> Any:
+        return Augment(flip=False) if given is None else given
+
     @field_validator("backbone", mode="before")
     @classmethod
     def _name_or_resnet(cls, given: Any) -> Any:

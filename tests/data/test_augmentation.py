@@ -46,3 +46,7 @@ def test_without_settings_a_view_is_that_of_prediction():
 def test_a_scale_in_the_wrong_order_is_refused():
     with pytest.raises(UserError, match="smaller factor first"):
         Training.parse({"train": {"augment": {"scale": [2, 1]}}}, "my.yaml")
+
+
+def test_null_turns_the_flip_off_too():
+    assert not tiny_recipe(augment=None).augment.flip
