@@ -80,7 +80,7 @@ def _cause(error: Exception) -> str:
 def _pretrained(model: dict[str, Any]) -> dict[str, Any]:
     """torchvision's first weights for a ResNet are on Hugging Face too."""
     start = model["backbone"].get("init_cfg")
-    start = start if isinstance(start, dict) and start.get("type") == "Pretrained" else {}
+    start = start if isinstance(start, dict) else {}
     weights = start.get("checkpoint") or model["backbone"].get("pretrained")
     resnets = {f"torchvision://resnet{depth}": imagenet_name(depth) for depth in (18, 34, 50, 101, 152)}
     return {"weights": resnets.get(str(weights), weights), "weights_prefix": start.get("prefix")}
@@ -89,7 +89,7 @@ def _pretrained(model: dict[str, Any]) -> dict[str, Any]:
 def _for_boxes_alone(model: dict[str, Any]) -> dict[str, Any]:
     """And for any number of devices, with nothing to download while it is built."""
     for part in configs.parts(model):
-        if isinstance(start := part.get("init_cfg"), dict) and start.get("type") == "Pretrained":
+        if isinstance(start := part.get("init_cfg"), dict) and "checkpoint" in start:
             del part["init_cfg"]
         if part.get("type") in ("SyncBN", "MMSyncBN"):
             part["type"] = "BN"

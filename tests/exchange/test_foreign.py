@@ -289,8 +289,13 @@ def test_no_code_in_a_model_folder_runs():
     foreign.mmdet_files("retinanet")
     call("adopt", "my.pth", "--config=my.py", "--out=model")
     card = json.loads(Path("model/model.json").read_text())
-    card["recipe"]["network"] = repr({"type": "os.mkdir", "path": "ran", "backbone": {}})
-    Path("model/model.json").write_text(json.dumps(card))
-    with pytest.raises(UserError, match=r"os\.mkdir"):
-        folder.load(Path("model"))
+    Path("trap.py").write_text("open('ran', 'w')")
+    for network, message in (
+        ({"type": "os.mkdir", "path": "ran"}, r"os\.mkdir"),
+        ({"type": "KnowledgeDistillationSingleStageDetector", "teacher_config": "trap.py"}, "teacher_config"),
+    ):
+        card["recipe"]["network"] = repr(network | {"backbone": {}})
+        Path("model/model.json").write_text(json.dumps(card))
+        with pytest.raises(UserError, match=message):
+            folder.load(Path("model"))
     assert not Path("ran").exists()

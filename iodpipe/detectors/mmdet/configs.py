@@ -6,6 +6,8 @@ from typing import Any
 
 from iodpipe.messages.errors import UserError
 
+_FILE_KEYS = ("checkpoint", "pretrained", "teacher_config", "teacher_ckpt")
+
 
 def parts(config: Any) -> Iterator[dict[str, Any]]:
     """Every mapping in it, outermost first. A mapping may be changed before its own are visited."""
@@ -33,3 +35,10 @@ def parsed(network: str) -> dict[str, Any]:
         if "." in str(part.get("type")).removeprefix("mmdet.").removeprefix("mmengine."):
             raise UserError(f"it needs {part['type']}, which is no part of mmdet")
     return config
+
+
+def require_no_files(config: dict[str, Any]) -> None:
+    """mmdet would fetch and unpickle them, or run them, while it builds the model."""
+    for part in parts(config):
+        if named := [key for key in _FILE_KEYS if part.get(key)]:
+            raise UserError(f"its model loads another file, through `{named[0]}`")

@@ -39,6 +39,7 @@ class MMDet(Foreign):
 
     def mmdet_config(self, num_classes: int) -> dict[str, Any]:
         config = configs.parsed(self.recipe.network)
+        configs.require_no_files(config)
         configs.set_everywhere(config, "num_classes", lambda _: num_classes)
         if not self.recipe.weights:  # There is nothing worth freezing.
             for key, value in {"frozen_stages": -1, "norm_eval": False, "requires_grad": True}.items():
