@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmcv.ops import RoIAlign
+from mmdet.models.dense_heads import SSDHead
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine import ConfigDict
@@ -36,6 +37,8 @@ class MMDet(Foreign):
         for layer in self.model.modules():
             if isinstance(layer, RoIAlign):
                 layer.use_torchvision = True  # It has a backward pass.
+            elif isinstance(layer, SSDHead):
+                layer.loss_cls = None  # mmdet 3.3's `predict` asks for it, and this head has none.
 
     def mmdet_config(self, num_classes: int) -> dict[str, Any]:
         config = configs.parsed(self.recipe.network)
