@@ -146,6 +146,7 @@ def test_two_processes_train_it(here):
         ),
     ],
 )
+@pytest.mark.usefixtures("store")  # However full the disk is.
 def test_a_method_leaves_the_frozen_model_alone_and_its_features_out_of_the_model(here, detector, method):
     model = run_without_snakemake(detector, method, **TINY_FOUNDATION)
     torch.manual_seed(0)
