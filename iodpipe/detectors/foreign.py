@@ -6,9 +6,12 @@ from typing import Self
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torchvision.ops import nms
 
 from iodpipe.detectors.detector import Detections, Detector
 from iodpipe.detectors.resizing import as_batch
+
+_APART = 8192  # Pixels between the classes in NMS.
 
 
 class Foreign(Detector):
@@ -35,6 +38,11 @@ class Foreign(Detector):
         return Detections(
             *(pad_sequence(list(column), batch_first=True) for column in zip(*found, strict=True))
         )
+
+
+def class_wise_nms(boxes: Tensor, scores: Tensor, classes: Tensor, iou: float) -> Tensor:
+    """The indices that are kept, best first. The boxes needn't be clipped, and it can be traced."""
+    return nms(boxes + (classes * _APART)[:, None], scores, iou)
 
 
 def unpadded(pixels: Tensor, sizes: Tensor) -> list[Tensor]:

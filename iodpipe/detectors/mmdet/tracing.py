@@ -16,11 +16,10 @@ from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.roi_heads import SingleRoIExtractor
 from mmengine.structures import BaseDataElement, InstanceData
 from torch import Tensor
-from torchvision.ops import nms
 
+from iodpipe.detectors.foreign import class_wise_nms
 from iodpipe.detectors.resizing import lacking
 
-_APART = 8192  # Pixels between the classes in NMS.
 MOST_BOXES = 2000  # After an NMS. No config keeps more.
 
 
@@ -35,8 +34,7 @@ def batched_nms(
     boxes: Tensor, scores: Tensor, classes: Tensor, nms_cfg: Any, *_: Any
 ) -> tuple[Tensor, Tensor]:
     (rows,) = torch.where(scores > 0)
-    apart = boxes + (classes * _APART)[:, None]
-    kept = rows[nms(apart[rows], scores[rows], nms_cfg["iou_threshold"])]
+    kept = rows[class_wise_nms(boxes[rows], scores[rows], classes[rows], nms_cfg["iou_threshold"])]
     kept = F.pad(kept + 1, (0, MOST_BOXES)).index_select(0, torch.arange(MOST_BOXES))  # 0 is no box.
     found = F.pad(torch.cat([boxes, scores[:, None]], dim=1), (0, 0, 1, 0))
     return found[kept], (kept - 1).clamp(min=0)

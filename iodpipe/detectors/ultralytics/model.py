@@ -9,17 +9,16 @@ import torch
 import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor, nn
-from torchvision.ops import box_convert, nms
+from torchvision.ops import box_convert
 
 from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.detectors import resizing
 from iodpipe.detectors.extras import require_extra
-from iodpipe.detectors.foreign import Foreign
+from iodpipe.detectors.foreign import Foreign, class_wise_nms
 from iodpipe.detectors.ultralytics import UltralyticsRecipe
 from iodpipe.messages.errors import UserError
 
 GREY, NMS_IOU = 114, 0.7
-_APART = 8192  # Pixels between the classes in NMS.
 HEADS = ("Detect", "v10Detect")
 _ACTIVATION = re.compile(r"(torch\.)?nn\.[A-Z]\w+\([\d.]*\)")
 
@@ -50,7 +49,7 @@ class Ultralytics(Foreign):
         boxes, scores, classes = (
             column[scores > USUAL_OUTPUT.min_score] for column in (boxes, scores, classes)
         )
-        kept = nms(boxes + (classes * _APART)[:, None], scores, NMS_IOU)
+        kept = class_wise_nms(boxes, scores, classes, NMS_IOU)
         corner = torch.stack([torch.full((), side, device=image.device) for side in (left, top)])
         scale = resizing.size_of(image).max() / self.recipe.image_size
         return (boxes[kept] - corner.repeat(2)) * scale, scores[kept], classes[kept]

@@ -105,10 +105,9 @@ def label(
 ) -> "Input":
     """The boxes of step `learned`'s model, on those of the images that aren't `done`."""
     skip, views = [seen.table.naming(None) for seen in done], step.method.views.dump()
-    views["mirror"] &= step.config.increment.augment.flip  # Mirrored, a left arrow is a right one.
-    if (
+    costly = (
         step.method.branch and step.config.branch_recipe
-    ):  # Such a model may cost more than its branch's training.
-        views["mirror"] = False
+    )  # It may take longer than the branch's training.
+    views["mirror"] &= step.config.increment.augment.flip and not costly  # Mirrored, left is right.
     note += f"by model {learned}"
     return step.add_shards("label", images, note, model=model, skip=skip, views=views, step=step_column)
