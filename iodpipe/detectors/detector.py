@@ -15,7 +15,7 @@ from torch import Tensor
 
 from iodpipe.config.recipes import Recipe
 from iodpipe.config.views import USUAL_OUTPUT
-from iodpipe.detectors import backbones, fusion, precision, resizing
+from iodpipe.detectors import backbones, fusion, precision, resizing, winograd
 from iodpipe.detectors.feature_cache import FrozenFeatures
 from iodpipe.detectors.pyramids import inside
 from iodpipe.detectors.weights import load_exactly
@@ -116,6 +116,7 @@ class Detector(Learner):
         self.dtype = torch.float32
         self._shared: tuple[Tensor, ...] = ()
         self._build(num_classes)
+        winograd.speed_up(self)
 
     def _build(self, num_classes: int) -> None:
         recipe = self.recipe

@@ -1,4 +1,4 @@
-"""A CPU's shortcuts through the parts of mmdet's ResNet that aren't learning, under bf16."""
+"""A CPU's shortcuts through the parts of mmdet's ResNet that aren't learning."""
 
 import hashlib
 from typing import Any, get_args
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from iodpipe.config.recipes import Backbone
 
 RESNETS = get_args(Backbone.model_fields["type"].annotation)
-MEMO_BYTES = 2 * 2**30  # 1,600 images of 320 × 256, each plain and mirrored.
+MEMO_BYTES = 2 * 2**30  # In bf16, 1,600 images of 320 × 256, each plain and mirrored.
 
 
 class FusedResNet:
@@ -22,7 +22,7 @@ class FusedResNet:
 
     def __init__(self, backbone: Any, random: bool = False) -> None:
         self._backbone, self._plain, self._random = backbone, backbone.forward, random
-        self._folded: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+        self._folded: dict[tuple[nn.Module, torch.dtype], tuple[Tensor, Tensor]] = {}
         self._memo: dict[tuple[bytes, torch.Size], dict[int, Tensor]] = {}
         self._memo_bytes = 0
         backbone.register_load_state_dict_post_hook(lambda *_: self._forget())
@@ -31,13 +31,14 @@ class FusedResNet:
         backbone, learning = self._backbone, torch.is_grad_enabled() or self._backbone.training
         if learning:
             self._folded.clear()
-        in_bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
-        if not (images.is_cpu and in_bf16) or (learning and backbone.frozen_stages < 1):
+        if not _can_fuse(images) or (learning and backbone.frozen_stages < 1):
             return self._plain(images)
+        if torch.is_autocast_enabled("cpu"):
+            images = images.to(torch.get_autocast_dtype("cpu"))
         if learning and not self._random:
-            maps = self._remembered(images.bfloat16())
+            maps = self._remembered(images)
         else:
-            maps = self._fused(images.bfloat16(), backbone.frozen_stages if learning else None)
+            maps = self._fused(images, backbone.frozen_stages if learning else None)
         for index in range(max(maps) + 1, len(self._stages)):
             maps[index] = self._stages[index](maps[index - 1])
         return tuple(maps[index] for index in backbone.out_indices)
@@ -51,7 +52,7 @@ class FusedResNet:
 
     def _remembered(self, images: Tensor) -> dict[int, Tensor]:
         rows = images.permute(0, 2, 3, 1).contiguous()
-        keys = [(hashlib.sha256(row.view(torch.int16).numpy()).digest(), row.shape) for row in rows]
+        keys = [(hashlib.sha256(row.view(torch.uint8).numpy()).digest(), row.shape) for row in rows]
         found = {key: self._memo[key] for key in keys if key in self._memo}
         if missing := [index for index, key in enumerate(keys) if key not in found]:
             made = self._fused(rows[missing].permute(0, 3, 1, 2), self._backbone.frozen_stages)
@@ -88,9 +89,8 @@ class FusedResNet:
             shortcut, last = features, 3 if hasattr(block, "conv3") else 2
             if block.downsample is not None:
                 *pooling, conv, norm = block.downsample
-                shortcut = F.conv2d(
-                    pooling[0](features) if pooling else features, *self._fold(conv, norm), conv.stride
-                )
+                pooled = pooling[0](features) if pooling else features
+                shortcut = F.conv2d(pooled, *self._fold(conv, norm, features.dtype), conv.stride)
             for at in range(1, last + 1):
                 conv, norm = getattr(block, f"conv{at}"), getattr(block, f"norm{at}")
                 features = self._layer(conv, norm, features, shortcut if at == last else None)
@@ -99,15 +99,28 @@ class FusedResNet:
     def _layer(self, conv: Any, norm: Any, features: Tensor, added: Tensor | None = None) -> Tensor:
         """By the oneDNN kernel that `torch.compile` would choose."""
         kernel = torch.ops.mkldnn._convolution_pointwise
-        layer = (*self._fold(conv, norm), conv.padding, conv.stride, conv.dilation, conv.groups)
+        layer = (
+            *self._fold(conv, norm, features.dtype),
+            conv.padding,
+            conv.stride,
+            conv.dilation,
+            conv.groups,
+        )
         if added is None:
             return kernel(features, *layer, "relu", [], "")
         return kernel.binary(features, added, *layer, "add", None, "relu", [], None)
 
-    def _fold(self, conv: Any, norm: Any) -> tuple[Tensor, Tensor]:
+    def _fold(self, conv: Any, norm: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The weight and bias of the one convolution that equals both layers."""
-        if conv not in self._folded:
+        if (conv, dtype) not in self._folded:
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
             weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
-            self._folded[conv] = weight.bfloat16(), bias.bfloat16()
-        return self._folded[conv]
+            self._folded[conv, dtype] = weight.to(dtype), bias.to(dtype)
+        return self._folded[conv, dtype]
+
+
+def _can_fuse(images: Tensor) -> bool:
+    """ONNX has no word for oneDNN's kernels."""
+    exporting = torch.jit.is_tracing() or torch.compiler.is_exporting()
+    usual = images.is_cpu and images.dtype == torch.float32
+    return usual and torch.backends.mkldnn.is_available() and not exporting

@@ -8,7 +8,7 @@ from iodpipe.detectors.detector import Detector
 from iodpipe.runtime import hardware
 from tests.samples import tiny_recipe
 
-pytestmark = pytest.mark.skipif(not hardware.has_bf16(torch.device("cpu")), reason="needs a CPU with bf16")
+HAS_BF16 = hardware.has_bf16(torch.device("cpu"))
 
 BACKBONES = [
     {"depth": 18},
@@ -36,13 +36,23 @@ def backbones(seed=0, **overrides):
     return own.to(memory_format=torch.channels_last), theirs
 
 
-def maps(backbone, images, *, training, bf16=True):
+def maps(backbone, images, *, training, bf16=HAS_BF16):
     backbone.train(training)
     with torch.autocast("cpu", enabled=bf16), torch.set_grad_enabled(training):
         levels = backbone(images.contiguous(memory_format=torch.channels_last))
     return torch.cat([level.float().flatten(1) for level in levels], dim=1)
 
 
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("overrides", BACKBONES)
+def test_the_maps_are_mmdets_in_fp32(overrides, training):
+    images = torch.randn(2, 3, 96, 64)
+    found, exact = (maps(one, images, training=training, bf16=False) for one in backbones(**overrides))
+    assert found.requires_grad == training
+    assert 0 < (found - exact).norm() < 1e-5 * exact.norm()
+
+
+@pytest.mark.skipif(not HAS_BF16, reason="needs a CPU with bf16")
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("overrides", BACKBONES)
 def test_the_maps_are_as_near_to_fp32_as_mmdets_in_bf16(overrides, training):
@@ -54,13 +64,14 @@ def test_the_maps_are_as_near_to_fp32_as_mmdets_in_bf16(overrides, training):
     assert (found - exact).norm() < 2 * (stock - exact).norm()
 
 
+@pytest.mark.parametrize("bf16", sorted({False, HAS_BF16}))
 @pytest.mark.parametrize("room", [0, 3])
-def test_the_memo_changes_no_bit_and_keeps_its_limit(monkeypatch, room):
-    monkeypatch.setattr(fusion, "MEMO_BYTES", room * 64 * 24 * 16 * 2)
+def test_the_memo_changes_no_bit_and_keeps_its_limit(monkeypatch, room, bf16):
+    monkeypatch.setattr(fusion, "MEMO_BYTES", room * 64 * 24 * 16 * (2 if bf16 else 4))
     (used, _), images = backbones(), torch.randn(5, 3, 96, 64)
     for members in ([0, 1], [1, 2], [3, 4], [2, 0], [4, 1]):
-        assert maps(used, images[members], training=True).equal(
-            maps(backbones()[0], images[members], training=True)
+        assert maps(used, images[members], training=True, bf16=bf16).equal(
+            maps(backbones()[0], images[members], training=True, bf16=bf16)
         )
     assert len(used.forward._memo) == room
 
