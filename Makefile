@@ -68,6 +68,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.whole
+	$(BIN)/python -m benchmarks.step
 
 bench-gpu: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gpu

@@ -9,6 +9,7 @@ import torch
 from mmengine import Config
 from mmengine.runner import Runner
 
+from iodpipe.config.views import Views
 from iodpipe.detectors.detector import Detector
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.training.settings import Training
@@ -66,6 +67,20 @@ def runner_of(config: Config) -> Any:
     runner.model.init_weights()
     runner.model.init_weights = lambda: None  # The caller loads its own.
     return runner
+
+
+def six_view_runner(config: Config) -> Any:
+    """Its `test` runs `DetTTAModel` on PseDet's views, and writes found.pkl in its `work_dir`."""
+    shipped, dataset = Config.fromfile(CONFIGS / "retinanet/retinanet_tta.py"), config.test_dataloader.dataset
+    resize = dataset.pipeline[1]
+    dataset.pipeline = shipped.tta_pipeline
+    dataset.pipeline[1].transforms[0] = [
+        {**resize, "scale": tuple(round(scale * side) for side in resize["scale"])}
+        for scale in Views().scales
+    ]
+    config.model = {**shipped.tta_model, "module": config.model}
+    config.test_evaluator = {"type": "DumpDetResults", "out_file_path": f"{config.work_dir}/found.pkl"}
+    return runner_of(config)
 
 
 def in_bf16(model: Any) -> None:

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from mmengine import Config
 
 from benchmarks import stock
 from benchmarks.case import Case, weights_of
@@ -57,18 +56,7 @@ def _ours(case: Case, model: Path, tick: Tick) -> None:
 
 def _theirs(case: Case, model: Path, bf16: bool, tick: Tick) -> None:
     config = stock.config_of(case.settings, case.classes, case.source, case.source, case.folder)
-    shipped, dataset = (
-        Config.fromfile(stock.CONFIGS / "retinanet/retinanet_tta.py"),
-        config.test_dataloader.dataset,
-    )
-    resize = dataset.pipeline[1]
-    dataset.pipeline = shipped.tta_pipeline
-    dataset.pipeline[1].transforms[0] = [
-        {**resize, "scale": tuple(round(scale * side) for side in resize["scale"])} for scale in SIX.scales
-    ]
-    config.model = {**shipped.tta_model, "module": config.model}
-    config.test_evaluator = {"type": "DumpDetResults", "out_file_path": f"{config.work_dir}/found.pkl"}
-    runner = stock.runner_of(config)
+    runner = stock.six_view_runner(config)
     runner.model.module.load_state_dict(weights_of(model))
     if bf16:
         stock.in_bf16(runner.model.module)
