@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from iodpipe.detectors import folder
+from iodpipe.detectors import branch_backbone, folder
 from iodpipe.detectors.branched import Branch, Branched, load, save
 from iodpipe.detectors.card import PROTOTYPES, STATISTICS, Card, features_file
 from iodpipe.detectors.registry import DETECTORS
@@ -37,10 +37,13 @@ def from_library(model: Imported, source: Path, out: Path) -> None:
         seed=0,
         provenance=provenance(),
         branches=model.branches,
+        branch_backbone=model.branch_backbone,
         renumbering=model.renumbering,
     )
     detector = folder.untrained(card)
     load_exactly(detector.model, model.weights, str(source))
-    whole = Branched(detector, [Branch(entry) for entry in card.branches], card)
+    if backbone := card.branch_backbone and branch_backbone.build(card.branch_backbone):
+        load_exactly(backbone.model, model.backbone_weights, str(source))
+    whole = Branched(detector, [Branch(entry) for entry in card.branches], card, backbone)
     load_exactly(whole.branches, model.branch_weights, str(source))
     save(out, card, detector if card.is_plain else whole)

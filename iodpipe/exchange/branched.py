@@ -10,7 +10,7 @@ from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.detectors.backbones import stage_channels
 from iodpipe.detectors.branched import Branched, backbone_of
 from iodpipe.detectors.card import Card
-from iodpipe.exchange.in_mmdet import BESIDE, TYPE
+from iodpipe.exchange.in_mmdet import BESIDE, TYPE, BranchImage
 
 Weights = dict[str, Tensor]
 _BASE, _BRANCHES = "base.model.", "branches."
@@ -57,15 +57,24 @@ def to_mmdet(card: Card, whole: Branched) -> tuple[dict[str, Any], Weights]:
 
 
 def base_config(model: ConfigDict) -> ConfigDict:
-    return ConfigDict(model.base.model | {key: model[key] for key in ("data_preprocessor", "backbone")})
+    shared = ["data_preprocessor", *["backbone"] * (model.type == TYPE)]
+    return ConfigDict(model.base.model | {key: model[key] for key in shared})
 
 
-def split_weights(weights: Weights) -> tuple[Weights, Weights]:
-    """Those of the base model, and those of `Branched.branches`."""
-    base = {key.removeprefix(_BASE): one for key, one in weights.items() if not key.startswith(_BRANCHES)}
+def split_weights(model: ConfigDict, weights: Weights) -> tuple[Weights, Weights, Weights]:
+    """Those of the base model, of `Branched.branches`, and of the branches' own backbone."""
+    base = {key.removeprefix(_BASE): one for key, one in weights.items() if key.startswith(_BASE)}
     branches = {
         key.removeprefix(_BRANCHES).replace(".model.", ".detector.model.", 1): one
         for key, one in weights.items()
         if key.startswith(_BRANCHES)
     }
-    return base, branches
+    backbone = {key: one for key, one in weights.items() if not key.startswith((_BASE, _BRANCHES))}
+    return (base | backbone, branches, {}) if model.type == TYPE else (base, branches, backbone)
+
+
+def split_pipeline(pipeline: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The base model's and the branches'."""
+    own = [step for step in pipeline if step["type"] == BranchImage.__name__]
+    resizing = [{"type": "Resize", "scale": step["scale"], "keep_ratio": True} for step in own]
+    return [step for step in pipeline if step not in own], resizing or pipeline

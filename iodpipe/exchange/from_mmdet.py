@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from mmengine import Config
+
 from iodpipe.detectors.card import BranchCard
 from iodpipe.detectors.registry import DETECTORS
 from iodpipe.exchange import branched, fast_paths, mmdet_configs
@@ -17,21 +19,19 @@ def read(file: Path, checkpoint: Path, classes: list[str] | None) -> Imported:
     """One of our own detectors runs it if it can, and otherwise mmdet does."""
     config = mmdet_configs.read_config(file)
     whole, test_data = config.get("model", {}), mmdet_configs.tested_on(config)
-    if whole.get("type") == branched.BESIDE:
-        raise UserError(
-            f"{file} is an export whose branches have their own backbone. Start from its model folder."
-        )
-    ours = whole.get("type") == branched.TYPE
+    ours = whole.get("type") in (branched.TYPE, branched.BESIDE)
     model, parts = (branched.base_config(whole), whole.branches) if ours else (whole, [])
+    pipeline, branch_pipeline = branched.split_pipeline(test_data["pipeline"])
     weights, saved = read_checkpoint(checkpoint)
     weights = {key: weight for key, weight in weights.items() if not key.startswith(_NOT_FOR_BOXES)}
-    weights, branch_weights = branched.split_weights(weights) if ours else (weights, {})
+    weights, branch_weights, backbone = branched.split_weights(whole, weights) if ours else (weights, {}, {})
 
-    network, untrainable = fast_paths.network_of(model, test_data["pipeline"]), ""
+    network, untrainable = fast_paths.network_of(model, pipeline), ""
     if not (network and fast_paths.runs_alike(network, model, weights)):
-        if ours:
+        if whole.get("type") == branched.TYPE:
             raise _changed(file)
-        recipe, count, untrainable = mmdet_configs.recipe_of(file, config)
+        plain = Config({"model": model, "test_pipeline": pipeline}) if ours else config
+        recipe, count, untrainable = mmdet_configs.recipe_of(file, plain)
         network = "mmdet", recipe, count
     detector, recipe, count = network
 
@@ -39,7 +39,7 @@ def read(file: Path, checkpoint: Path, classes: list[str] | None) -> Imported:
     counts = [max(indices, default=-1) + 1 for indices in renumbering or [[]] * (len(parts) + 1)]
     branches, count = [], counts[0] or count
     for part, edited in zip(parts, counts[1:], strict=True):
-        branches.append(_branch(file, part, count, test_data["pipeline"]))
+        branches.append(_branch(file, part, count, branch_pipeline))
         count = edited or max(count, max(part.classes) + 1)
 
     declared = test_data["metainfo"].get("classes")
@@ -65,6 +65,7 @@ def read(file: Path, checkpoint: Path, classes: list[str] | None) -> Imported:
         branch_weights,
         renumbering,
         untrainable,
+        backbone,
     )
 
 

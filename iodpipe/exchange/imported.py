@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from iodpipe.config.recipes import Recipe
 from iodpipe.detectors.card import BranchCard
 
 
@@ -27,3 +28,9 @@ class Imported:
     renumbering: list[list[int]] = field(default_factory=list)
     untrainable: str = ""
     """Why its loss can't be computed, if so."""
+    backbone_weights: dict[str, Tensor] = field(default_factory=dict)
+    """Of the branches' own backbone, if they have one."""
+
+    @property
+    def branch_backbone(self) -> Recipe | None:
+        return self.branches[-1].recipe if self.backbone_weights else None

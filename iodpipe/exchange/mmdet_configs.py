@@ -14,7 +14,7 @@ from iodpipe.messages.errors import UserError
 
 _NO_GEOMETRY = ("LoadImageFromFile", "LoadImageFromNDArray", "LoadAnnotations", "PackDetInputs")
 _PROBE_SIZE, _PROBE_SIZE_WITH_QUERIES = 128, 256  # A DETR may need a point for each query.
-_PROBE_BOXES = 16
+_PROBE_BOXES, _PROBE_CLASSES = 16, 80
 
 
 def read_config(file: Path) -> Config:
@@ -66,7 +66,7 @@ def recipe_of(file: Path, config: Config) -> tuple[dict[str, Any], int, str]:
             raise UserError("its `model` is no detector with a `backbone` and `num_classes`")
         recipe = _pretrained(model) | _preprocessing(tested_on(config)["pipeline"]) | _optimizer(config)
         recipe["network"] = repr(_for_boxes_alone(model))
-        untrainable = _probe(recipe, counts[-1])
+        untrainable = _probe(recipe, min(counts[-1], _PROBE_CLASSES))
     except Exception as error:
         raise UserError(f"{file} can't be run: {_cause(error)}.") from None
     return recipe, counts[-1], untrainable

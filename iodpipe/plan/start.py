@@ -126,6 +126,7 @@ def _imported(source: Path, start: Start) -> tuple[FirstModel, list[Path]]:
         branched=bool(model.branches or model.renumbering),
         thresholds=model.thresholds,
         has_branches=bool(model.branches),
+        branch_backbone=model.branch_backbone.dump() if model.branch_backbone else None,
         untrainable=model.untrainable,
         download=str(source) * (source != start.source),
     )

@@ -27,6 +27,17 @@ MMDET = {
         "dict(type='Resize', scale=(128, 128), keep_ratio=True),"
         "dict(type='Pad', size=(128, 128), pad_val=dict(img=(114, 114, 114)))",
     ),
+    "fcos": (
+        "fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py",
+        f"{_FPN}, bbox_head=dict({_HEAD}, norm_cfg=None)",
+        _FITTED,
+    ),
+    "yolox": (
+        "yolox/yolox_s_8xb8-300e_coco.py",
+        "backbone=dict(widen_factor=0.125), neck=dict(in_channels=[32, 64, 128], out_channels=32),"
+        f"bbox_head=dict({_HEAD})",
+        "dict(type='Resize', scale=(128, 128), keep_ratio=True), dict(type='Pad', pad_to_square=True)",
+    ),
     "yolov3": (
         "yolo/yolov3_mobilenetv2_8xb24-320-300e_coco.py",
         "backbone=dict(init_cfg=None), bbox_head=dict(num_classes=3)",

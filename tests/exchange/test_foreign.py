@@ -185,7 +185,9 @@ def assert_exported(boxes, scores, classes, size):
 
 
 @slow
-@pytest.mark.parametrize("name", ["yolov8n", "rt_detr", "d_fine", "detr", "rtmdet", "mask_rcnn"])
+@pytest.mark.parametrize(
+    "name", ["yolov8n", "rt_detr", "d_fine", "detr", "rtmdet", "mask_rcnn", "fcos", "yolox"]
+)
 def test_onnxruntime_gives_the_old_and_the_new_classes(name):
     """At sizes that need no resizing, which a random network would magnify."""
     with_a_branch(name)
@@ -204,10 +206,39 @@ def test_mmdet_gives_the_old_and_the_new_classes(name):
     assert_exported(*found_in_mmdet(sys.executable, ""), Image.open("photos/000000.jpg").size)
 
 
+@pytest.mark.parametrize("name", some("retinanet", "rtmdet"))
+def test_an_export_whose_branches_have_a_backbone_is_a_start(name):
+    with_a_branch(name)
+    call("export", "model", "--out=exported")
+    start = {"config": "exported/config.py", "checkpoint": "exported/checkpoint.pth"}
+    steps = [STEP[0] | {"classes": CLASSES[2:4]}]
+    run_plan({"name": "next", "start": start, "steps": steps, "train": {"epochs": 1}})
+    before, adopted, after = (
+        found_by(model, PHOTO)
+        for model in ("model", *(f"results/next/best/seed0/step{step}/model" for step in (0, 1)))
+    )
+    assert (before[:, 5] >= 300).any() and adopted == pytest.approx(before, abs=0.01)
+    assert after[after[:, 5] < 500] == pytest.approx(before, abs=0.01)
+
+
 @slow
-def test_a_model_that_cant_be_traced_names_the_other_export():
-    foreign.mmdet_files("dino")
+@pytest.mark.parametrize(("name", "sizes"), [("dino", [(160, 128), (100, 160)]), ("yolov3", [(128, 96)])])
+def test_onnxruntime_gives_a_plain_models_boxes(name, sizes):
+    foreign.mmdet_files(name)
     call("adopt", "my.pth", "--config=my.py", "--out=model")
+    call("export", "model", "--out=model.onnx")
+    for size in sizes:
+        Image.open(PHOTO).resize(size).save("photos/000000.jpg")
+        exec(IN_ONNXRUNTIME, scope := {})
+        found = (scope[column] for column in ("boxes", "scores", "classes"))
+        assert_same(found_by("model", "photos/000000.jpg"), *found, size, within=0.5)
+
+
+@slow
+def test_a_model_that_cant_be_traced_names_the_other_export(monkeypatch):
+    foreign.mmdet_files("retinanet")
+    call("adopt", "my.pth", "--config=my.py", "--out=model")
+    monkeypatch.setattr("mmdet.models.RetinaNet.extract_feat", lambda _, images: images.numpy())
     with pytest.raises(UserError, match="Use --to mmdet"):
         call("export", "model", "--out=model.onnx")
 

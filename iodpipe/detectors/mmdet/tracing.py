@@ -11,14 +11,19 @@ from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
+from mmcv.ops import MultiScaleDeformableAttention
+from mmdet.models import DeformableDETR
 from mmdet.models.dense_heads import RPNHead, YOLOXHead
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.roi_heads import SingleRoIExtractor
 from mmengine.structures import BaseDataElement, InstanceData
 from torch import Tensor
 
+from iodpipe.detectors.deformable_detr.attention import attend
+from iodpipe.detectors.deformable_detr.levels import Levels
 from iodpipe.detectors.foreign import class_wise_nms
-from iodpipe.detectors.resizing import lacking
+from iodpipe.detectors.pyramids import by_point
+from iodpipe.detectors.resizing import lacking, size_of
 
 MOST_BOXES = 2000  # After an NMS. No config keeps more.
 
@@ -71,6 +76,15 @@ def _pooled(self: Any, maps: tuple[Tensor, ...], rois: Tensor, roi_scale_factor:
     )
 
 
+def _before_transformer(self: Any, maps: list[Tensor], samples: list[Any]) -> tuple[Any, Any]:
+    """The encoder's and the decoder's arguments, with the levels' shapes as numbers and not as a tensor."""
+    padded, own = (torch.empty(*samples[0].get(key), 0) for key in ("batch_input_shape", "img_shape"))
+    levels = Levels.of(maps, padded[None], size_of(own)[None])
+    both = {"spatial_shapes": levels.shapes, "level_start_index": None, "valid_ratios": levels.filled}
+    encoder = {"feat": by_point(maps), "feat_mask": levels.padding, "feat_pos": levels.embedding(self)}
+    return both | encoder, both | {"memory_mask": levels.padding}
+
+
 def preprocessed(settings: Any, image: Tensor, sample: Any) -> dict[str, Any]:
     """What the preprocessor makes of one BGR image [3, H, W]. It would compute the padding in numpy."""
     image = (image.flip(0) if settings._channel_conversion else image).float()
@@ -91,6 +105,8 @@ def static_shapes() -> Iterator[None]:
         # What mmdet would do for ONNX is left over from its version 2.
         stack.enter_context(patch.object(torch.onnx, "is_in_onnx_export", lambda: False))
         stack.enter_context(patch.object(SingleRoIExtractor, "forward", _pooled))
+        stack.enter_context(patch.object(DeformableDETR, "pre_transformer", _before_transformer))
+        stack.enter_context(patch.object(MultiScaleDeformableAttention, "forward", attend))
         # It would take each column's `len`, which makes a constant of it.
         stack.enter_context(patch.object(InstanceData, "__setattr__", BaseDataElement.__setattr__))
         for head in (BaseDenseHead, RPNHead, YOLOXHead):
