@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.data import canvas
-from iodpipe.detectors import folder
+from iodpipe.detectors import folder, winograd
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detector, Targets
 from iodpipe.detectors.faster_rcnn import FasterRCNNRecipe
@@ -64,7 +64,8 @@ def assert_same_loss_and_gradients(detector, reference, seed, counts):
     images, pixels, sizes, targets = batch(seed, counts=counts)
     losses = detector.loss(pixels, sizes, targets)
     data = reference.data_preprocessor(as_mmdet(images, targets), training=True)
-    # Another layout rounds differently, and then a ReLU here and there opens in one model only.
+    # Another layout or kernel rounds differently, and then a ReLU here and there opens in one model only.
+    winograd.speed_up(reference)
     data["inputs"] = data["inputs"].contiguous(memory_format=torch.channels_last)
     total, expected = reference.parse_losses(reference(**data, mode="loss"))
     assert_close(
