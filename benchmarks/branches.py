@@ -32,7 +32,7 @@ def with_steps(card: Card, whole: Branched, steps: int) -> tuple[Card, Model]:
         branch.junction.limits[:], branch.junction.ratio_limit[:], branch.junction.surest[:] = OPEN, OPEN, 1
         branches.append(branch)
     own = card.model_copy(update={"groups": groups, "branches": [one.card for one in branches[:steps]]})
-    return own, Branched(whole.base, branches) if steps else whole.base
+    return own, Branched(whole.base, branches, own, whole.backbone) if steps else whole.base
 
 
 def main(folder: Path, source: Path) -> None:

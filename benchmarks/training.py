@@ -1,5 +1,6 @@
 """Training from image files. A unit is an iteration."""
 
+import math
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +14,7 @@ from benchmarks import stock
 from benchmarks.case import Case, weights_of
 from benchmarks.turns import Side, Tick
 from iodpipe.detectors import fusion
-from iodpipe.training import train, watch
+from iodpipe.training import small_objects, train, watch
 
 
 def sides(case: Case) -> dict[str, Side]:
@@ -32,8 +33,11 @@ def ours(case: Case, start: train.Start, teaching: train.Teaching | None, tick: 
         note(*args)
         tick()
 
-    # No memo, as on a data set too large for it. `whole` times one that fits.
-    with patch.object(fusion, "MEMO_BYTES", 0), patch.object(watch.LossWatch, "note", note_and_tick):
+    with (
+        patch.object(fusion, "MEMO_BYTES", 0),  # As on a large data set. `whole` times a small one.
+        patch.object(small_objects, "FEWEST_BOXES", math.inf),  # Links make a rare class common.
+        patch.object(watch.LossWatch, "note", note_and_tick),
+    ):
         train.train(case.labels, Path(tempfile.mkdtemp(dir=case.folder)), case.settings, 0, start, teaching)
 
 

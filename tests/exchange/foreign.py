@@ -29,7 +29,7 @@ MMDET = {
     ),
     "fcos": (
         "fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py",
-        f"{_FPN}, bbox_head=dict({_HEAD}, norm_cfg=None)",
+        f"{_FPN}, bbox_head=dict({_HEAD}, norm_cfg=None), data_preprocessor=dict(std=[58] * 3)",
         _FITTED,
     ),
     "yolox": (
