@@ -121,6 +121,5 @@ class FusedResNet:
 
 def _can_fuse(images: Tensor) -> bool:
     """ONNX has no word for oneDNN's kernels."""
-    exporting = torch.jit.is_tracing() or torch.compiler.is_exporting()
     usual = images.is_cpu and images.dtype == torch.float32
-    return usual and torch.backends.mkldnn.is_available() and not exporting
+    return usual and torch.backends.mkldnn.is_available() and not torch.compiler.is_exporting()

@@ -48,7 +48,9 @@ def _replace_forward(conv: nn.Conv2d) -> None:
             return plain(features)
         found = _Convolution.apply(features.permute(0, 2, 3, 1), conv.weight.permute(0, 2, 3, 1))
         # Always a new tensor, since autograd forbids a ReLU to change the function's view in place.
-        return (found + (0 if conv.bias is None else conv.bias)).permute(0, 3, 1, 2)
+        found = (found + (0 if conv.bias is None else conv.bias)).permute(0, 3, 1, 2)
+        # In torch's layout, since a model with channels first may take any `view` of it.
+        return found.contiguous() if features.is_contiguous() and conv.weight.is_contiguous() else found
 
     conv.forward = forward  # type: ignore[assignment]
 

@@ -42,7 +42,8 @@ def from_library(model: Imported, source: Path, out: Path) -> None:
     )
     detector = folder.untrained(card)
     load_exactly(detector.model, model.weights, str(source))
-    if backbone := card.branch_backbone and branch_backbone.build(card.branch_backbone):
+    backbone = branch_backbone.build(card.branch_backbone) if card.branch_backbone else None
+    if backbone:
         load_exactly(backbone.model, model.backbone_weights, str(source))
     whole = Branched(detector, [Branch(entry) for entry in card.branches], card, backbone)
     load_exactly(whole.branches, model.branch_weights, str(source))

@@ -40,6 +40,7 @@ def test_outputs_and_gradients_are_torchs_on_any_map(height, width, bias, channe
         inputs = [*layer.parameters(), *[maps] * (not is_first)]
         found.append([output, *torch.autograd.grad(output, inputs, gradient)])
     assert is_used(found[0][0])
+    assert found[0][0].is_contiguous() == found[1][0].is_contiguous()
     for own, theirs in zip(*found, strict=True):
         assert (own - theirs).norm() < 1e-5 * theirs.norm()
 
