@@ -186,7 +186,7 @@ def assert_exported(boxes, scores, classes, size):
 
 @slow
 @pytest.mark.parametrize(
-    "name", ["yolov8n", "rt_detr", "d_fine", "detr", "rtmdet", "mask_rcnn", "fcos", "yolox"]
+    "name", ["yolov8n", "rt_detr", "d_fine", "detr", "rtmdet", "mask_rcnn", "fcos", "yolox", "dino"]
 )
 def test_onnxruntime_gives_the_old_and_the_new_classes(name):
     """At sizes that need no resizing, which a random network would magnify."""

@@ -105,9 +105,8 @@ def label(
 ) -> "Input":
     """The boxes of step `learned`'s model, on those of the images that aren't `done`."""
     skip, views = [seen.table.naming(None) for seen in done], step.method.views.dump()
-    costly = (
-        step.method.branch and step.config.branch_recipe
-    )  # It may take longer than the branch's training.
+    # Another library's model may take longer over a view than the branch's training.
+    costly = step.method.branch and step.config.branch_recipe
     views["mirror"] &= step.config.increment.augment.flip and not costly  # Mirrored, left is right.
     note += f"by model {learned}"
     return step.add_shards("label", images, note, model=model, skip=skip, views=views, step=step_column)
