@@ -19,7 +19,7 @@ from iodpipe.detectors.card import (
     features_file,
 )
 from iodpipe.messages.errors import UserError
-from iodpipe.plan import hub
+from iodpipe.runtime import hub
 from iodpipe.stages import STAGES
 from iodpipe.storage import snapshots
 from iodpipe.storage.copies import FEATURE_FILES

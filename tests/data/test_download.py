@@ -156,6 +156,7 @@ def test_a_proxy_that_refuses_gets_a_message(here):
         address = f"http://127.0.0.1:{proxy.server_port}"
         own = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
         own |= {"HTTPS_PROXY": address, "HF_ENDPOINT": "https://hub.example", "HF_HOME": str(here)}
+        own["HF_HUB_ETAG_TIMEOUT"] = "1500000000"  # More than `select` can wait for.
         done = iodpipe("fetch-weights", "timm/resnet18.tv_in1k", "--out=a.safetensors", fails=True, env=own)
         proxy.shutdown()
     assert "can't be fetched" in done.stderr
