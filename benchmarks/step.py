@@ -6,7 +6,6 @@ Both start from one base model, whose training isn't timed. Stock has mmdet's Ru
 one KMeans for each class. Its pseudo-labels are hard, since mmdet's loss has no place for a quality.
 """
 
-import argparse
 import json
 import shutil
 import tempfile
@@ -79,12 +78,8 @@ def compare(data: Path, store: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--data", type=Path, default=yardstick.ROOT.parent / "shared/data", help="the folder with chess/"
-    )
+    parser = yardstick.parser(__doc__)
     parser.add_argument("--store", type=Path, help="one that has the base model already")
-    parser.add_argument("--as-stock", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.as_stock:
         print(stock_step(given.data))

@@ -3,7 +3,6 @@
 python -m benchmarks.whole [--data ../shared/data]
 """
 
-import argparse
 import tempfile
 from contextlib import chdir
 from functools import partial
@@ -36,12 +35,8 @@ def compare(data: Path, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--data", type=Path, default=yardstick.ROOT.parent / "shared/data", help="the folder with chess/"
-    )
+    parser = yardstick.parser(__doc__)
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--as-stock", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.as_stock:
         print(train_and_test(given.data))

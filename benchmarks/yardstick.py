@@ -1,5 +1,6 @@
 """The chess yardstick, as our command and as stock mmdet's config, for the benchmarks of whole runs."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -18,6 +19,13 @@ from iodpipe.plan.experiment import Experiment
 ROOT = Path(__file__).parent.parent.absolute()
 FILE = ROOT / "experiments/chess-6-6.yaml"
 RESULTS = Path("results/chess-6-6")
+
+
+def parser(description: str) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    options.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="has chess/")
+    options.add_argument("--as-stock", action="store_true", help=argparse.SUPPRESS)
+    return options
 
 
 def run(data: Path, *settings: str, target: Path | str = "all") -> None:

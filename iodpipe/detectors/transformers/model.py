@@ -18,6 +18,7 @@ from iodpipe.detectors.transformers import TransformersRecipe
 class Transformers(Foreign):
     recipe: TransformersRecipe
     input_recipe = None
+    predicts_by_winograd = True
 
     def _build(self, num_classes: int) -> None:
         require_extra("transformers")

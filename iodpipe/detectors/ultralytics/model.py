@@ -18,7 +18,7 @@ from iodpipe.detectors.foreign import Foreign, class_wise_nms
 from iodpipe.detectors.ultralytics import UltralyticsRecipe
 from iodpipe.messages.errors import UserError
 
-GREY, NMS_IOU = 114, 0.7
+GREY, NMS_IOU = 114, 0.5
 HEADS = ("Detect", "v10Detect")
 _ACTIVATION = re.compile(r"(torch\.)?nn\.[A-Z]\w+\([\d.]*\)")
 
@@ -51,8 +51,8 @@ class Ultralytics(Foreign):
         )
         kept = class_wise_nms(boxes, scores, classes, NMS_IOU)
         corner = torch.stack([torch.full((), side, device=image.device) for side in (left, top)])
-        scale = resizing.size_of(image).max() / self.recipe.image_size
-        return (boxes[kept] - corner.repeat(2)) * scale, scores[kept], classes[kept]
+        scale = resizing.size_of(image) / resizing.size_of(small)
+        return (boxes[kept] - corner.repeat(2)) * scale.repeat(2), scores[kept], classes[kept]
 
 
 def _require_plain_layers(config: dict[str, Any], modules: Any) -> None:
