@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any
+from typing import Any, Self
 
 import torch
 from mmdet.registry import MODELS
@@ -29,6 +29,9 @@ class Transformers(Foreign):
             transformers.CONFIG_MAPPING[config["model_type"]].from_dict(config), trust_remote_code=False
         )
         self._processor: Any = getattr(transformers, settings["image_processor_type"]).from_dict(settings)
+
+    def place(self, device: torch.device) -> Self:
+        return super().place(device).to(memory_format=torch.channels_last)
 
     def find(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if torch.compiler.is_exporting():
