@@ -9,4 +9,4 @@ steps:
      white-bishop, white-king, white-knight, white-pawn, white-queen, white-rook]
 detector: {config: "mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py"}
 methods: [finetune]
-train: {weights: null, image_size: 320, epochs: 24, drop_after: [20]}
+train: {weights: null, image_size: 256, epochs: 20, drop_after: [16]}
