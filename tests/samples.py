@@ -84,3 +84,11 @@ def candidates(rows, classes=None, step=0):
     frame = frame.with_columns(x1=0, y1=0, x2=10, y2=10, step=step)
     frame = frame.pipe(tables.shaped, tables.CANDIDATES)
     return tables.Table(frame, classes or sorted(set(frame["class_name"])))
+
+
+def some(quick, *others):
+    """Cases for `parametrize`, of which only `make test-slow` runs the others."""
+    return [
+        quick,
+        *(pytest.param(*one if isinstance(one, tuple) else [one], marks=pytest.mark.slow) for one in others),
+    ]

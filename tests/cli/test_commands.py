@@ -11,11 +11,13 @@ import pytest
 from iodpipe.stages import STAGES
 from tests.programs import blocks, iodpipe
 from tests.samples import edit_json, make_scenes
+from tests.stages import call
 
 
-def test_every_stage_has_help():
+def test_every_stage_has_help(capsys):
     for stage in (name for name, record in STAGES.items() if record.run):
-        assert "--out" in iodpipe(stage, "--help").stdout
+        call(stage, "--help")
+        assert "--out" in capsys.readouterr().out
 
 
 def test_table_stages_import_no_model_library():

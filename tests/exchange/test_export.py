@@ -22,7 +22,7 @@ from iodpipe.inference.detect import detect
 from iodpipe.messages.errors import UserError
 from tests.detectors import stock, test_deformable_detr
 from tests.programs import blocks, run
-from tests.samples import make_scenes, read, tiny_recipe
+from tests.samples import make_scenes, read, some, tiny_recipe
 from tests.stages import call
 
 NAMES = ["cat", "{{fileDirname}} 'd\"", "ü"]
@@ -110,7 +110,7 @@ def photos(here, monkeypatch):
     make_scenes(here / "photos", 2)
 
 
-@pytest.mark.parametrize("name", ["gfl", "faster_rcnn", "deformable_detr"])
+@pytest.mark.parametrize("name", some("gfl", "faster_rcnn", "deformable_detr"))
 def test_mmdets_own_api_gives_our_detections(name):
     call("export", model_of(name), "--out=exported")
     assert "iodpipe" not in Path("exported/config.py").read_text()
@@ -120,7 +120,7 @@ def test_mmdets_own_api_gives_our_detections(name):
 
 @pytest.mark.parametrize(
     ("name", "shared"),
-    [("gfl", 4), ("faster_rcnn", 3), ("deformable_detr", 2), ("gfl", 0)],
+    some(("gfl", 4), ("faster_rcnn", 3), ("deformable_detr", 2), ("gfl", 0)),
 )
 def test_mmdet_gives_our_detections_with_branches(name, shared):
     call("export", with_branches(name, shared), "--out=exported")
@@ -142,18 +142,12 @@ def test_with_compiled_mmcv_and_no_iodpipe(name):
 
 @pytest.mark.parametrize(
     ("make", "name"),
-    [
-        (model_of, "gfl"),
+    some(
         (with_branches, "gfl"),
-        *(
-            pytest.param(make, name, marks=pytest.mark.slow)
-            for make, names in (
-                (model_of, ["faster_rcnn", "paper_rcnn", "deformable_detr", "refining_detr", "plain_detr"]),
-                (with_branches, ["faster_rcnn", "deformable_detr"]),
-            )
-            for name in names
-        ),
-    ],
+        *((with_branches, name) for name in ("faster_rcnn", "deformable_detr")),
+        *((model_of, name) for name in ("gfl", "faster_rcnn", "paper_rcnn")),
+        *((model_of, name) for name in ("deformable_detr", "refining_detr", "plain_detr")),
+    ),
 )
 def test_onnxruntime_gives_our_detections_at_any_size(make, name):
     call("export", make(name), "--out=model.onnx")

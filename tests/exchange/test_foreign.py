@@ -21,16 +21,12 @@ from tests.exchange import foreign
 from tests.exchange.foreign import NAMES, assert_same, found_by
 from tests.exchange.test_adopt import Trap
 from tests.exchange.test_export import IN_ONNXRUNTIME, found_in_mmdet
-from tests.samples import TINY, TINY_FOUNDATION, edit_json, make_batch, make_scenes
+from tests.samples import TINY, TINY_FOUNDATION, edit_json, make_batch, make_scenes, some
 from tests.stages import call, run_plan
 
 PHOTO, SIZE = "photo.png", (150, 110)
 STEP = [{"train": {"scenes": 9, "size": 96}, "val": {"scenes": 3, "size": 96}, "classes": CLASSES[:2]}]
 slow = pytest.mark.slow
-
-
-def some(quick, *others):
-    return [quick, *(pytest.param(name, marks=slow) for name in others)]
 
 
 @pytest.fixture(autouse=True)

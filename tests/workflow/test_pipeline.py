@@ -17,7 +17,7 @@ from iodpipe.methods.method import Method
 from iodpipe.methods.presets import PRESETS
 from iodpipe.storage.files import sole_writer
 from tests.programs import ROOT, blocks, iodpipe, snakemake
-from tests.samples import TINY, TINY_RCNN, edit_json, make_scenes, move_a_box
+from tests.samples import TINY, TINY_RCNN, edit_json, make_scenes, move_a_box, some
 from tests.stages import stored
 
 CONFIG = {
@@ -165,6 +165,7 @@ def test_status_tells_running_from_stopped_and_clean_spares_a_running_job(projec
         assert list(Path("results/_store/train").iterdir()) == [out.parent]
 
 
+@pytest.mark.slow
 def test_a_limit_on_the_loss_fails_every_run_but_keeps_the_results(project):
     for _ in range(2):
         output = snakemake(
@@ -195,6 +196,7 @@ def test_the_store_may_be_a_link_to_another_disk(project):
     assert "--linked-store" in iodpipe("clean", "--remove", fails=True).stderr
 
 
+@pytest.mark.slow
 def test_a_step_may_be_asked_for_by_the_name_of_any_of_its_results(project):
     config = CONFIG | {"methods": [{"name": "psedet", "calibration": {"alpha": 5}}]}
     labels, before = STEPS / "step1/labels.parquet", pl.read_parquet(STEPS / "step1/labels.parquet")
@@ -247,6 +249,7 @@ def test_the_graphs_and_the_summary_name_rules_methods_seeds_and_steps(project):
     assert "update pending" not in summary
 
 
+@pytest.mark.slow
 def test_a_fresh_folder_runs_until_a_rule(here):
     make_data(here)
     config = CONFIG | {"steps": "2+1", "methods": "psedet", "train": TINY, "shard_size": 99}
@@ -255,6 +258,7 @@ def test_a_fresh_folder_runs_until_a_rule(here):
     assert "Every artifact is in use" in iodpipe("clean").stdout
 
 
+@pytest.mark.slow
 def test_a_forced_model_is_replaced_only_on_success_and_its_scores_follow(project):
     model, before = Path("results/tiny/joint/seed0/step2/model"), stored_models()
     (project / "broken").mkdir()
@@ -408,10 +412,10 @@ def test_a_users_file_inherits_nothing_from_the_demo(here):
     ]
 
 
-FROM_IMAGENET = [file for file in sorted(ROOT.glob("experiments/*.yaml")) if "start:" not in file.read_text()]
+WITHOUT_START = [file for file in sorted(ROOT.glob("experiments/*.yaml")) if "start:" not in file.read_text()]
 
 
-@pytest.mark.parametrize("file", FROM_IMAGENET, ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", some(*WITHOUT_START), ids=lambda file: file.stem)
 def test_every_experiment_plans_without_its_data(here, file):
     output = snakemake(here, None, "--dry-run", "--configfile", file)
     assert any(re.fullmatch(r"train: .*base seed 0 step 0", job) for job in jobs(output))
