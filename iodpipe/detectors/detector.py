@@ -105,8 +105,6 @@ class Detector(Learner):
     """Whether its activations stay within fp16's range."""
     bytes_per_pixel: ClassVar[int] = 1200
     """About the memory that training takes, on ResNet-50."""
-    predicts_by_winograd: ClassVar[bool] = False
-    """Whether it has large maps, and no fused kernels that would be faster."""
     slow_weights: ClassVar[tuple[str, ...]] = ()
     """Parts of the names of weights that learn at a tenth of the rate."""
 
@@ -118,7 +116,7 @@ class Detector(Learner):
         self.dtype = torch.float32
         self._shared: tuple[Tensor, ...] = ()
         self._build(num_classes)
-        winograd.speed_up(self, self.predicts_by_winograd)
+        winograd.speed_up(self)
 
     def _build(self, num_classes: int) -> None:
         recipe = self.recipe

@@ -24,7 +24,7 @@ class Foreign(Detector):
         """uint8 RGB [H, W, 3] → boxes [n, 4] in its pixels, scores [n] and classes [n]."""
 
     def place(self, device: torch.device) -> Self:
-        """In fp32 and channels first, which every model can take."""
+        """In fp32, and by default with channels first, which every model can take."""
         self.model.to(device)
         return self
 

@@ -1,4 +1,4 @@
-"""3 × 3 convolutions by Winograd's F(4 × 4, 3 × 3), for a CPU without bf16.
+"""Training's 3 × 3 convolutions by Winograd's F(4 × 4, 3 × 3), for a CPU without bf16.
 
 The output is cut into tiles of 4 × 4 cells. In a basis of 36 points, a tile's convolution is one product for
 each point, a quarter of the usual number (Lavin and Gray, 2016). oneDNN has no such kernel.
@@ -31,22 +31,20 @@ def _bases() -> tuple[Tensor, Tensor, Tensor]:
 _FROM_WINDOW, _FROM_KERNEL, _FROM_TILE = _bases()
 
 
-def speed_up(model: nn.Module, predicting: bool = False) -> None:
-    """In training, and with `predicting` outside it too."""
+def speed_up(model: nn.Module) -> None:
     for layer in model.modules():
         if type(layer) is nn.Conv2d and min(layer.weight.shape[:2]) >= _FEWEST_CHANNELS:
             shape = layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups
             if shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and layer.padding_mode == "zeros":
-                _replace_forward(layer, predicting)
+                _replace_forward(layer)
 
 
-def _replace_forward(conv: nn.Conv2d, predicting: bool) -> None:
+def _replace_forward(conv: nn.Conv2d) -> None:
     plain = conv.forward
 
     def forward(features: Tensor) -> Tensor:
         usual = features.is_cpu and features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        wanted = conv.training or (predicting and not torch.compiler.is_exporting())
-        if not (usual and wanted and features[:, 0].numel() >= _FEWEST_CELLS):
+        if not (usual and conv.training and features[:, 0].numel() >= _FEWEST_CELLS):
             return plain(features)
         found = _Convolution.apply(features.permute(0, 2, 3, 1), conv.weight.permute(0, 2, 3, 1))
         # Always a new tensor, since autograd forbids a ReLU to change the function's view in place.

@@ -55,13 +55,6 @@ def test_other_convolutions_are_left_alone(options):
     assert quick(maps).equal(plain(maps))
 
 
-def test_it_can_serve_prediction_but_stays_out_of_an_export():
-    layer, maps = nn.Conv2d(64, 64, 3, padding=1).eval(), torch.randn(1, 64, 24, 24)
-    winograd.speed_up(layer, predicting=True)
-    assert is_used(layer(maps))
-    assert "bmm" not in str(torch.export.export(layer, (maps,)).graph)
-
-
 def test_a_detector_uses_it_only_in_training_in_fp32():
     detector = Detector.build("gfl", tiny_recipe(channels=64), 2, "atss")
     layer, maps = detector.model.bbox_head.gfl_reg, torch.randn(1, 64, 24, 24)

@@ -18,7 +18,6 @@ from iodpipe.detectors.transformers import TransformersRecipe
 class Transformers(Foreign):
     recipe: TransformersRecipe
     input_recipe = None
-    predicts_by_winograd = True
 
     def _build(self, num_classes: int) -> None:
         require_extra("transformers")
@@ -31,6 +30,7 @@ class Transformers(Foreign):
         self._processor: Any = getattr(transformers, settings["image_processor_type"]).from_dict(settings)
 
     def place(self, device: torch.device) -> Self:
+        """Transformers' detectors can take channels last, which is faster."""
         return super().place(device).to(memory_format=torch.channels_last)
 
     def find(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
