@@ -165,7 +165,6 @@ def test_status_tells_running_from_stopped_and_clean_spares_a_running_job(projec
         assert list(Path("results/_store/train").iterdir()) == [out.parent]
 
 
-@pytest.mark.slow
 def test_a_limit_on_the_loss_fails_every_run_but_keeps_the_results(project):
     for _ in range(2):
         output = snakemake(
@@ -258,7 +257,6 @@ def test_a_fresh_folder_runs_until_a_rule(here):
     assert "Every artifact is in use" in iodpipe("clean").stdout
 
 
-@pytest.mark.slow
 def test_a_forced_model_is_replaced_only_on_success_and_its_scores_follow(project):
     model, before = Path("results/tiny/joint/seed0/step2/model"), stored_models()
     (project / "broken").mkdir()
