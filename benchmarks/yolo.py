@@ -3,6 +3,7 @@
 python -m benchmarks.yolo LABELS.parquet VAL OUT --minutes 10 --size 384
 
 It is scored as our models are, and OUT/weights/last.pt can be an experiment's `start`.
+Run it on a quiet machine: Ultralytics takes every core, and beside another job is ten times as slow.
 """
 
 import argparse

@@ -10,5 +10,5 @@ start:
 steps:
   - train: results/white.json
     val: ../shared/data/chess/valid/_annotations.coco.json
-train: {image_size: 256, epochs: 6}
+train: {image_size: 256, epochs: 20, drop_after: [16]}
 metric: AP50
