@@ -160,6 +160,19 @@ def test_a_config_is_trained_by_mmdets_own_loss(name, method):
     assert Card.read(Path(f"results/my/{method}/seed0/step1/model")).classes == CLASSES
 
 
+@slow
+@pytest.mark.parametrize("name", ["rtmdet", "dino", "fcos", "retinanet", "yolox"])
+def test_psedet_and_best_run_on_a_shipped_config_at_its_real_size(name):
+    data = {"train": {"scenes": 6, "size": 256}, "val": {"scenes": 2, "size": 256}}
+    train = {"epochs": 1, "weights": None, "batch_size": 2, "image_size": 256}
+    detector, methods = {"config": f"mmdet::{foreign.MMDET[name][0]}"}, ["psedet", "best"]
+    run_plan({"data": data, "steps": "3+3", "detector": detector, "methods": methods, "train": train})
+    for method in methods:
+        model = Path(f"results/my/{method}/seed0/step1/model")
+        assert Card.read(model).classes == CLASSES
+        assert pl.read_parquet(model / "history.parquet")["loss"].is_finite().all()
+
+
 def with_a_branch(name):
     """Whose scores are raised, so that it finds something."""
     run_plan(
