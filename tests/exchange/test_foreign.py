@@ -50,6 +50,15 @@ def test_a_model_of_mmdets_finds_what_its_own_api_finds(name):
     assert_same(found_by("model", PHOTO), found.bboxes.numpy(), found.scores, found.labels, SIZE)
 
 
+@slow
+def test_dino_sees_an_image_that_has_fewer_cells_than_it_has_queries():
+    foreign.mmdet_files("dino")
+    call("adopt", "my.pth", "--config=my.py", "--out=model")
+    Image.open(PHOTO).resize((128, 6)).save("strip.png")
+    found = found_by("model", "strip.png")
+    assert len(found) and (found[:, 3] <= 6).all()
+
+
 @pytest.mark.parametrize("name", some("rt_detr", "detr", "d_fine"))
 def test_a_model_of_transformers_finds_what_its_pipeline_finds(name):
     from transformers import pipeline

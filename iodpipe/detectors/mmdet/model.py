@@ -23,6 +23,7 @@ from iodpipe.detectors.mmdet import MMDetRecipe, configs, ops, tracing
 from iodpipe.messages.errors import UserError
 
 YOLO_EXTRAS = 5  # A box and its objectness come before each anchor's classes.
+PIXELS_PER_CELL = 49  # Of four levels from a stride of 8, rounded up.
 
 
 @MODELS.register_module("iodpipe_mmdet")
@@ -112,6 +113,9 @@ class MMDet(Foreign):
             side_limit - side if recipe.pad_to_size else resizing.lacking(side, recipe.pad_to_multiple)
             for side in image.shape[:2]
         )
+        if getattr(self.model, "as_two_stage", False):  # Such as DINO, which picks a cell for each query.
+            rows = PIXELS_PER_CELL * self.model.num_queries // image.shape[1] + 1
+            below = torch.sym_max(below, rows - image.shape[0])
         return F.pad(image, (0, 0, 0, right, 0, below), value=recipe.pad_value)
 
     @property
