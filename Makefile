@@ -18,10 +18,12 @@ install: $(INSTALLED)
 	python=$$(scripts/find_python.sh $(VERSION) $(PYTHON)) && "$$python" -m venv --clear .venv
 
 # mmengine and mmcv ask for opencv-python, which needs libGL and shares its files with the headless build.
+# pip compiles no editable package, and under PYTHONDONTWRITEBYTECODE every job would do it again.
 $(INSTALLED): pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/pip install --editable '.[dev]'
 	$(BIN)/pip uninstall --yes opencv-python
 	$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless
+	$(BIN)/python -m compileall -q iodpipe
 	touch $@
 
 demo: $(INSTALLED)
