@@ -19,11 +19,13 @@ install: $(INSTALLED)
 
 # mmengine and mmcv ask for opencv-python, which needs libGL and shares its files with the headless build.
 # pip compiles no editable package, and under PYTHONDONTWRITEBYTECODE every job would do it again.
+# yapf's first import writes a cache, which a test process that starts beside it could read half written.
 $(INSTALLED): pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/pip install --editable '.[dev]'
 	$(BIN)/pip uninstall --yes opencv-python
 	$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless
 	$(BIN)/python -m compileall -q iodpipe
+	$(BIN)/python -c 'import yapf'
 	touch $@
 
 demo: $(INSTALLED)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 import yaml
+import yapf  # noqa: F401  Its first import writes a cache, for which the tests' processes would race.
 from huggingface_hub import try_to_load_from_cache
 
 from iodpipe.detectors.registry import DETECTORS, OWN_DETECTORS

@@ -7,6 +7,7 @@ import shlex
 import time
 from collections import Counter
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,9 @@ class Workflow(Frozen):
             self._snakemake.config_settings.configfiles = [frozen.resolve()]
 
     def prepare_executor(self) -> None:
+        # mmengine imports yapf, whose first import caches a grammar. It names the file before it has filled
+        # it, so of two jobs that start together on a new machine, one could read it empty.
+        import_module("yapf")
         if self._snakemake.local_exec:
             needed = {job.wildcards_dict.get("job") for job in self._snakemake.dag.needrun_jobs()}
             servers.start([job for name, job in self._jobs.items() if name in needed])

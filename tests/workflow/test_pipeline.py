@@ -313,10 +313,12 @@ def test_a_changed_validation_box_reruns_only_evaluation(project):
     ] * 4 + ["ingest"] + ["interference"] * 2
 
 
-def test_deleted_results_and_payloads_come_back(project):
+def test_deleted_results_and_payloads_come_back_and_jobs_neednt_race_for_yapfs_cache(project):
     stored(STEPS / "step1/thresholds.parquet").unlink()
     shutil.rmtree("results/tiny/joint")
-    assert jobs(snakemake(project, CONFIG)) == ["fit_thresholds: psedet seed 0 step 1"]
+    new_machine = os.environ | {"XDG_CACHE_HOME": str(project / "cache")}
+    assert jobs(snakemake(project, CONFIG, env=new_machine)) == ["fit_thresholds: psedet seed 0 step 1"]
+    assert list(project.glob("cache/YAPF/**/Grammar*.pickle"))  # Though that job imports no mmengine.
     assert (STEPS / "step1/thresholds.parquet").exists()
     assert Path("results/tiny/joint/seed0/step2/model/model.json").exists()
 
