@@ -35,7 +35,7 @@ test: $(INSTALLED)
 	$(PYTEST) -m 'not slow and not slurm and not install'
 
 test-slow: $(INSTALLED)
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not slurm'
 
 test-slurm: $(INSTALLED)
 	scripts/with_slurm.sh $(BIN)/pytest tests/cluster

@@ -65,6 +65,7 @@ def test_a_selector_of_ones_own_as_the_docs_write_it(here):
     )
 
 
+@pytest.mark.slow
 def test_doctor_runs_every_detector_and_names_what_is_broken(here):
     assert "deformable_detr, faster_rcnn, gfl ran" in iodpipe("doctor").stdout
     (here / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from tests.programs import ROOT, iodpipe, snakemake, wait_for
-from tests.samples import TINY, TINY_RCNN
+from tests.samples import TINY, TINY_RCNN, some
 
 pytestmark = [
     pytest.mark.slurm,
@@ -50,6 +50,7 @@ def submitted(folder):
     ]
 
 
+@pytest.mark.slow
 def test_both_papers_methods_run_with_the_resources_of_their_rules_whatever_becomes_of_the_config(here):
     config = {
         "data": DATA,
@@ -88,7 +89,7 @@ def test_both_papers_methods_run_with_the_resources_of_their_rules_whatever_beco
     }
 
 
-@pytest.mark.parametrize("gpus", [1, 2])
+@pytest.mark.parametrize("gpus", some(1, 2))
 def test_a_training_that_hits_its_time_limit_saves_and_continues(here, gpus):
     config = {
         "data": DATA,

@@ -1,11 +1,13 @@
 import shutil
 
 import polars as pl
+import pytest
 
 from tests.programs import ROOT, blocks, iodpipe
 from tests.samples import TINY, make_scenes
 
 
+@pytest.mark.slow
 def test_a_detector_is_one_new_package_as_the_docs_write_it(here):
     shutil.copytree(ROOT / "iodpipe", here / "iodpipe", ignore=shutil.ignore_patterns("__pycache__"))
     (package := here / "iodpipe/detectors/gfl_pafpn").mkdir()

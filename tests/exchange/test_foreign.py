@@ -224,7 +224,8 @@ def test_mmdet_gives_the_old_and_the_new_classes(name):
     assert_exported(*found_in_mmdet(sys.executable, ""), Image.open("photos/000000.jpg").size)
 
 
-@pytest.mark.parametrize("name", some("retinanet", "rtmdet"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["retinanet", "rtmdet"])
 def test_an_export_whose_branches_have_a_backbone_is_a_start(name):
     with_a_branch(name)
     call("export", "model", "--out=exported")

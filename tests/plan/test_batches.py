@@ -111,6 +111,10 @@ def test_real_boxes_of_old_classes_win_and_a_review_is_final():
         table(1, "labels").filter(class_name="arch").height == arch.filter(pl.col("image") != cleared).height
     )
 
+
+@pytest.mark.slow
+def test_a_review_as_a_further_step_keeps_the_hold_out():
+    call("export", "results/my/best/seed0/step1/labels.parquet", "--out=review.json")
     ran = run_plan(TWO | {"steps": [*TWO["steps"], {"train": "review.json", "complete": True}]})
     assert [job.title for job in ran if "step 2" not in job.title] == []
     assert held_out(2) == held_out(1)
@@ -143,6 +147,7 @@ def test_an_earlier_hold_out_is_never_trained_on_under_another_name(classes, mor
     assert scored.isdisjoint(trained)
 
 
+@pytest.mark.slow
 def test_after_a_review_one_model_labels_each_class_and_old_images_are_no_obstacle():
     def teachers(config, step):
         jobs = Project(config | {"methods": "psedet"}, Path("next.yaml")).jobs.values()
@@ -264,6 +269,7 @@ def test_a_start_model_is_step_0_and_its_ancestors_label_their_own_classes():
     }
 
 
+@pytest.mark.slow
 def test_fachd_from_a_model_without_prototypes_needs_its_images():
     run_plan(
         {

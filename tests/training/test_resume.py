@@ -17,7 +17,7 @@ from iodpipe.messages.errors import UserError
 from iodpipe.runtime import hardware
 from iodpipe.training.watch import LossWatch
 from tests.programs import iodpipe, wait_for
-from tests.samples import TINIES, TINY_FOUNDATION, make_scenes, read
+from tests.samples import TINIES, TINY_FOUNDATION, make_scenes, read, some
 from tests.stages import call
 
 
@@ -64,12 +64,12 @@ def result(out):
 
 @pytest.mark.parametrize(
     ("detector", "more"),
-    [
-        ("gfl", {"optimizer": "SGD"}),
+    some(
         ("gfl", TINY_FOUNDATION | {"augment": {"scale": [0.6, 1.6], "crop": 0.5, "colour": 0.3}}),
+        ("gfl", {"optimizer": "SGD"}),
         ("faster_rcnn", {"augment": {"crop": 0.5}}),
         ("deformable_detr", {"dropout": 0.1}),
-    ],
+    ),
 )
 def test_a_resumed_training_ends_with_the_same_bytes(detector, more, capsys):
     call(*command("whole", detector, minutes=9, **more))
@@ -83,7 +83,7 @@ def test_a_resumed_training_ends_with_the_same_bytes(detector, more, capsys):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: data[:-99], lambda data: data[:999_999] + b"flip" + data[1_000_003:], lambda _: b""],
+    some(lambda data: data[:999_999] + b"flip" + data[1_000_003:], lambda data: data[:-99], lambda _: b""),
 )
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, capsys):
     crash(command("model"), 6)

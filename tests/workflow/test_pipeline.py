@@ -18,7 +18,7 @@ from iodpipe.methods.presets import PRESETS
 from iodpipe.storage.files import sole_writer
 from tests.programs import ROOT, blocks, iodpipe, snakemake
 from tests.samples import TINY, TINY_RCNN, edit_json, make_scenes, move_a_box, some
-from tests.stages import stored
+from tests.stages import call, stored
 
 CONFIG = {
     "name": "tiny",
@@ -101,7 +101,7 @@ def test_each_old_class_comes_from_its_first_model(project):
         ("cross", "pseudo", 1),
         ("kite", "annotation", 2),
     }
-    iodpipe("label", STEPS / "step0/model", STEPS / "step2/labels.parquet", "--out", "direct.parquet")
+    call("label", STEPS / "step0/model", STEPS / "step2/labels.parquet", "--out", "direct.parquet")
     pooled = pl.read_parquet(STEPS / "step2/candidates.parquet").filter(step=0)
     direct = pl.read_parquet("direct.parquet")
     best = [
@@ -165,6 +165,7 @@ def test_status_tells_running_from_stopped_and_clean_spares_a_running_job(projec
         assert list(Path("results/_store/train").iterdir()) == [out.parent]
 
 
+@pytest.mark.slow
 def test_a_limit_on_the_loss_fails_every_run_but_keeps_the_results(project):
     for _ in range(2):
         output = snakemake(
@@ -181,6 +182,7 @@ def test_a_second_run_does_nothing_even_in_a_copy(project):
     assert "Nothing to be done" in snakemake(project, CONFIG)
 
 
+@pytest.mark.slow
 def test_other_shards_of_finished_work_are_not_made(project):
     assert jobs(snakemake(project, CONFIG | {"shard_size": 7})) == []
 
@@ -229,6 +231,7 @@ def test_a_users_file_under_a_results_name_is_never_replaced(project):
     assert labels.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_graphs_and_the_summary_name_rules_methods_seeds_and_steps(project):
     dag = snakemake(project, CONFIG, "--dag", cores=None)
     assert "job: label/psedet-seed0-step2-by-model1" in dag and "job: train/psedet-seed0-step2" in dag
@@ -257,7 +260,7 @@ def test_a_fresh_folder_runs_until_a_rule(here):
     assert "Every artifact is in use" in iodpipe("clean").stdout
 
 
-def test_a_forced_model_is_replaced_only_on_success_and_its_scores_follow(project):
+def test_a_forced_model_stays_if_its_training_fails(project):
     model, before = Path("results/tiny/joint/seed0/step2/model"), stored_models()
     (project / "broken").mkdir()
     (project / "broken/torch.py").write_text("raise OSError('No torch today')")
@@ -265,6 +268,10 @@ def test_a_forced_model_is_replaced_only_on_success_and_its_scores_follow(projec
     assert "No torch today" in snakemake(project, CONFIG, "--forcerun", model, fails=True, env=broken)
     assert stored_models() == before
 
+
+@pytest.mark.slow
+def test_a_forced_model_is_replaced_and_its_scores_follow(project):
+    model, before = Path("results/tiny/joint/seed0/step2/model"), stored_models()
     assert set(jobs(snakemake(project, CONFIG, "--forcerun", model))) == {
         f"{rule}: joint seed 0" for rule in ("train", "predict", "gather", "evaluate", "assess")
     }
@@ -348,7 +355,7 @@ def test_altering_hidden_annotations_alters_no_training_label(project):
 
 
 def test_predict_and_evaluate_by_hand_agree_with_the_workflow(project):
-    iodpipe("predict", STEPS / "step2/model", "my data/val", "--out", "found.parquet")
+    call("predict", STEPS / "step2/model", "my data/val", "--out", "found.parquet")
     result = iodpipe("evaluate", "--truth", CONFIG["data"]["val"], "--detections", "found.parquet", "--json")
     ours = pl.read_parquet("results/tiny/metrics.parquet").filter(
         method="psedet", step=2, scope="all", metric="AP"

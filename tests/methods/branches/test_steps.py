@@ -114,6 +114,7 @@ def test_images_with_no_object_are_negatives(project, capsys):
     assert capsys.readouterr().err.count("classes, 48 images") == 2
 
 
+@pytest.mark.slow
 def test_the_old_models_label_unlabelled_images_which_may_then_go(project):
     shutil.copytree("old", "frames", ignore=shutil.ignore_patterns("*.json"))
     steps = [OLD, NEW | {"unlabelled": "frames"}]
