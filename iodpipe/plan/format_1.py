@@ -3,9 +3,14 @@
 A finished step is never trained again. These jobs never run: they only give the digests of what is stored.
 """
 
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from iodpipe.detectors.card import Card
 from iodpipe.detectors.registry import DETECTORS
+from iodpipe.messages.errors import UserError
 from iodpipe.methods.method import Method
 from iodpipe.methods.parts.old_images import OldImages
 from iodpipe.plan.job import Input
@@ -42,14 +47,23 @@ class Format1:
         )
         models = [step.model]
         if method.branch:
-            blend = step.add(
-                "blend", previous=step.previous, student=step.model, labels=step.labels, share=0.3
-            )
-            models = [_with_memory(step, blend, step.previous_with_memory), blend, step.model]
+            blended = {"previous": step.previous, "student": step.model, "labels": step.labels}
+            models = [*(step.add("blend", **blended, share=share) for share in self._shares), *models]
+            models = [*(_with_memory(step, model, step.previous_with_memory) for model in models), *models]
         if not (model := self._kept(*models)):
             return None
         step.model, step.method, step.notices = model, method, before.notices
         return step
+
+    @cached_property
+    def _shares(self) -> list[float]:
+        """The values of `blend` that its models were made with, which no config can name any more."""
+        words = []
+        for model in map(Path, self._in_use):
+            if model.parts[-3] in ("blend", "refit", "replay"):
+                with suppress(UserError):
+                    words += Card.read(model).provenance.get("blend", {}).get("command", [])
+        return sorted({float(word.removeprefix("--share=")) for word in words if word.startswith("--share=")})
 
     def _kept(self, *models: Input) -> Input | None:
         return next((model for model in models if model.path in self._in_use and model.stored), None)

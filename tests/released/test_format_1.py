@@ -18,6 +18,7 @@ from iodpipe.config.views import USUAL_OUTPUT
 from iodpipe.config.yaml_files import read_config
 from iodpipe.data import tables
 from iodpipe.inference.detect import detect
+from iodpipe.plan.job import Jobs
 from iodpipe.plan.project import Project
 from iodpipe.storage.digests import file_hash
 from tests.programs import snakemake
@@ -54,6 +55,22 @@ def test_no_model_is_planned_again(config, data):
         file.touch() if data == "touched" else file.unlink()
     project = Project(config, Path("gfl.yaml"))
     assert not project.errors
+    assert not [job.stage for job in project.pending() if job.out.name == "model"]
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_model_stays_that_had_another_blend(config, share):
+    """The stored model moves to where that setting put it."""
+    jobs = Project(config, Path("gfl.yaml")).jobs.values()
+    *_, blend, refit = (job for job in jobs if job.stage in ("blend", "refit"))
+    model = Jobs().add("blend", "", **blend.args | {"share": share}) if share else blend.args["student"]
+    moved = Path(Jobs().add("refit", "", **refit.args | {"model": model}).path)
+    refit.out.parent.rename(moved.parent)
+    for file in [moved / "model.json", *Path("results/gfl").glob(".*.json")]:
+        text = file.read_text().replace(str(refit.out), str(moved))
+        file.write_text(text.replace("--share=0.3", f"--share={share}"))
+    project = Project(config, Path("gfl.yaml"))
+    assert str(moved) in project.manifest.models
     assert not [job.stage for job in project.pending() if job.out.name == "model"]
 
 
