@@ -28,14 +28,21 @@ def check(
         Dataset.from_listing(read_listing(path, split), check_images=True) for split, path in given.items()
     ]
     summaries = [data.summary() for data in sets]
-    both = duplicates.partners(sets[0].images["image"], sets[1].images["image"]) if val else []
+    pairs = duplicates.partners(sets[0].images["image"], sets[1].images["image"]) if val else {}
     if as_json:
-        return print(json.dumps(summaries[0] | ({"val": summaries[-1], "in_both": both} if val else {})))
+        return print(json.dumps(summaries[0] | ({"val": summaries[-1], **pairs} if val else {})))
     print(*(f"{path}: {data.headline()}" for path, data in zip(given.values(), sets, strict=True)), sep="\n")
     names = dict.fromkeys(name for data in sets for name in data.classes)
     rows = ([name, *(summary["classes"].get(name) for summary in summaries)] for name in names)
     print_table(["class", "boxes", "in --val"][: len(sets) + 1], rows)
     if val:
+        both = pairs["in_both"]
         print(f"{len(both)} image(s) are in both{', and would flatter the scores:' if both else '.'}")
         print("".join(f"  {first} = {second}\n" for first, second in both), end="")
+    if alike := pairs.get("alike"):
+        print(
+            f"{len(alike)} more look alike as thumbnails. Resized copies and frames of one video flatter the "
+            "scores too, but a fixed camera's different scenes don't:"
+        )
+        print(*(f"  {first} ~ {second}" for first, second in alike), sep="\n")
     return None

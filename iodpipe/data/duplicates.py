@@ -76,11 +76,14 @@ def among(own: "pl.DataFrame", others: "pl.DataFrame") -> set[str]:
     return set(own["image"].gather([row for _, row, _ in matches(own, others)]))
 
 
-def partners(first: Iterable[str], second: Iterable[str]) -> list[tuple[str, str]]:
-    """Each image of the second whose picture is in the first, after the likest one there."""
+def partners(first: Iterable[str], second: Iterable[str]) -> dict[str, list[tuple[str, str]]]:
+    """The images of the second that are `in_both`, or only `alike`, each after its likest in the first."""
     theirs, ours = signatures(list(first)), signatures(list(second))
-    nearest = {row: other for _, row, other in sorted(matches(ours, theirs), reverse=True)}
-    return [(theirs["image"][other], ours["image"][row]) for row, other in sorted(nearest.items())]
+    nearest = {row: (apart, other) for apart, row, other in sorted(matches(ours, theirs), reverse=True)}
+    found: dict[str, list[tuple[str, str]]] = {"in_both": [], "alike": []}
+    for row, (apart, other) in sorted(nearest.items()):
+        found["alike" if apart else "in_both"].append((theirs["image"][other], ours["image"][row]))
+    return found
 
 
 def groups(own: "pl.DataFrame") -> list[list[str]]:

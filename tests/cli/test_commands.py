@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 from iodpipe.stages import STAGES
 from tests.programs import blocks, iodpipe
@@ -49,8 +50,13 @@ def test_check_finds_images_that_are_in_both_splits_under_any_name(here):
     train, val = make_scenes(here / "train", 3), make_scenes(here / "val", 3, seed=1)
     assert json.loads(iodpipe("check", train, "--val", val, "--json").stdout)["in_both"] == []
     shutil.copy(here / "train/000000.jpg", here / "val/copy.jpg")
-    edit_json(val, lambda content: content["images"].append({"id": 9, "file_name": "copy.jpg"}))
-    assert re.search(r"1 image.*\n.*000000.jpg = .*copy.jpg", iodpipe("check", train, "--val", val).stdout)
+    Image.open(here / "train/000001.jpg").reduce(2).save(here / "val/half.jpg")
+    more = [{"id": 8, "file_name": "copy.jpg"}, {"id": 9, "file_name": "half.jpg"}]
+    edit_json(val, lambda content: content["images"].extend(more))
+    assert re.search(
+        r"1 image.*\n.*000000.jpg = .*copy.jpg\n1 more look alike.*\n.*000001.jpg ~ .*half.jpg\n$",
+        iodpipe("check", train, "--val", val).stdout,
+    )
 
 
 def test_a_selector_of_ones_own_as_the_docs_write_it(here):
