@@ -171,6 +171,15 @@ def test_an_edited_model_takes_a_further_step_and_keeps_its_thresholds():
     assert len(old) and new["x1"].tolist() == old["x1"].tolist()
 
 
+def test_a_start_that_drops_a_class_is_the_edited_model():
+    call("edit-classes", MODEL, "--drop=ball", "--out=edited")
+    start = {"model": str(MODEL), "drop": ["ball"]}
+    run_plan({"name": "next", "start": start, "steps": [OLD], "train": {"epochs": 1}})
+    edited, started = iodpipe.load("edited"), iodpipe.load("results/next/best/seed0/step0/model")
+    assert started.predict(PHOTOS, "tuned").equals(edited.predict(PHOTOS, "tuned"))
+    assert Card.read(Path("results/next/best/seed0/step1/model")).groups == [edited.classes, ["ball"]]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -119,6 +119,8 @@ class Start(_Splits):
     transformers: UserPath | None = Field(None, exclude_if=lambda given: given is None)
     ultralytics: UserPath | None = Field(None, exclude_if=lambda given: given is None)
     classes: list[str] | None = None
+    keep: list[str] | None = Field(None, min_length=1, exclude_if=lambda given: given is None)
+    drop: list[str] | None = Field(None, exclude_if=lambda given: given is None)
     train: Source | None = None
     val: Source | None = None
 
@@ -130,12 +132,15 @@ class Start(_Splits):
     @model_validator(mode="after")
     def _one_model(self) -> Self:
         models = [self.model, self.checkpoint, self.transformers, self.ultralytics]
-        mmdet_is_whole = self.config if self.checkpoint else not (self.config or self.classes)
-        if sum(map(bool, models)) != 1 or not mmdet_is_whole:
+        if sum(map(bool, models)) != 1 or bool(self.config) != bool(self.checkpoint):
             raise ValueError(
                 "give a model folder, {config: my.py, checkpoint: my.pth} from mmdet, "
                 "{transformers: NAME_OR_FOLDER} or {ultralytics: best.pt}."
             )
+        if self.classes and not self.checkpoint:
+            raise ValueError("`classes` names an mmdet checkpoint's. To choose among a model's, use `keep`.")
+        if self.keep and self.drop:
+            raise ValueError("give `keep` or `drop`, not both.")
         return self
 
     @property

@@ -51,6 +51,18 @@ def new_names(classes: list[str], renames: list[str], drops: list[str]) -> list[
 
 def edit_classes(model: Path, renames: list[str], drops: list[str], out: Path) -> list[str]:
     """Gives the new model's classes."""
+    with new_folder(out) as draft:
+        names = write_edited(model, renames, drops, draft)
+        classes = Card.read(draft).classes
+        if names == classes and (file := features_file(model, PROTOTYPES)).exists():
+            columns, metadata = tensor_files.read(file, Prototypes._fields, "prototypes")
+            with new_folder(features_folder(out)) as features:
+                Prototypes(*columns).write(features / PROTOTYPES, classes, metadata["layer"])
+    return classes
+
+
+def write_edited(model: Path, renames: list[str], drops: list[str], out: Path) -> list[str | None]:
+    """Into a folder that exists, and without prototypes. Gives each class's new name."""
     card = Card.read(model)
     names = new_names(card.classes, renames, drops)
     classes = list(dict.fromkeys(filter(None, names)))
@@ -62,28 +74,17 @@ def edit_classes(model: Path, renames: list[str], drops: list[str], out: Path) -
             "provenance": card.provenance | {"edit-classes": provenance()},
         }
     )
-    with new_folder(out) as draft:
-        folder.write_card(draft, edited)
-        for file in filter(
-            Path.exists, (model / name for name in (WEIGHTS, BRANCHES, BRANCH_BACKBONE, HISTORY))
-        ):
-            shutil.copyfile(file, draft / file.name)
-        if tuned := thresholds.read(model):
-            pairs = [
-                (new, tuned[old])
-                for old, new in zip(card.classes, names, strict=True)
-                if new and old in tuned
-            ]
-            thresholds.write(
-                draft, dict(sorted(pairs, key=lambda pair: -pair[1]))
-            )  # Of merged ones, the lowest.
-        if (model / STATISTICS).exists():
-            _keep_statistics(model, indices, draft)
-        if names == classes and (file := features_file(model, PROTOTYPES)).exists():
-            columns, metadata = tensor_files.read(file, Prototypes._fields, "prototypes")
-            with new_folder(features_folder(out)) as features:
-                Prototypes(*columns).write(features / PROTOTYPES, classes, metadata["layer"])
-    return classes
+    folder.write_card(out, edited)
+    for file in filter(Path.exists, (model / name for name in (WEIGHTS, BRANCHES, BRANCH_BACKBONE, HISTORY))):
+        shutil.copyfile(file, out / file.name)
+    if tuned := thresholds.read(model):
+        pairs = [
+            (new, tuned[old]) for old, new in zip(card.classes, names, strict=True) if new and old in tuned
+        ]
+        thresholds.write(out, dict(sorted(pairs, key=lambda pair: -pair[1])))  # Of merged ones, the lowest.
+    if (model / STATISTICS).exists():
+        _keep_statistics(model, indices, out)
+    return names
 
 
 def _renumbering(card: Card, indices: list[int]) -> list[list[int]]:

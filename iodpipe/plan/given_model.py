@@ -1,5 +1,6 @@
 """A config's settings, under the model that it starts from or the mmdet config that it names."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from iodpipe.config.recipes import SCHEDULE_KEYS, Recipe
@@ -9,7 +10,7 @@ from iodpipe.detectors.registry import DETECTORS
 from iodpipe.messages.errors import UserError
 from iodpipe.plan.experiment import Experiment
 from iodpipe.plan.start import FirstModel, configured, first_model
-from iodpipe.storage.manifest import STORE
+from iodpipe.storage.manifest import BRANCH_RECIPE, STORE
 from iodpipe.training.settings import Training
 
 _BACKBONE_KEYS = ("backbone", "depth", "width", "train_norm", "weights")
@@ -46,6 +47,30 @@ def parse(given: dict[str, Any], origin: str) -> tuple[Experiment, FirstModel | 
     if start and given.get("recipe") == "foundation" and not _on_timm(start):
         given["recipe"] = "small"
     return Experiment.parse(given, origin, context), start
+
+
+def recorded(config: Experiment, given: dict[str, Any]) -> dict[str, Any]:
+    """For the results. With two backbones, `train` stays as given, since no filled-in one fits both."""
+    if not config.branch_recipe:
+        return config.model_dump(mode="json")
+    as_given = {"recipe", "train", "increment"}
+    own = {key: value for key, value in given.items() if key in as_given}
+    return (
+        config.model_dump(mode="json", exclude=as_given) | own | {BRANCH_RECIPE: config.branch_recipe.dump()}
+    )
+
+
+def notices(config: Experiment, start: FirstModel, given: dict[str, Any]) -> Iterator[str]:
+    size = start.recipe.get("image_size", config.train.image_size)
+    if not config.branch_recipe and size != config.train.image_size:
+        yield (
+            f"The start model's `image_size` is {size}. At {config.train.image_size}, its classes may "
+            "score otherwise, even under `best`."
+        )
+    if given.get("recipe", config.recipe) != config.recipe:
+        for method in config.methods:
+            if not (method.branch and config.branch_recipe):
+                yield f"{method.name} keeps the start model's backbone, with the schedule of `small`."
 
 
 def _start(given: dict[str, Any], origin: str) -> Start:

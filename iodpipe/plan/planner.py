@@ -154,7 +154,9 @@ def _adopted(step: StepPlan, model: FirstModel) -> list[Input]:
     ]
     gone = not all(at.exists() for at in (source, start.config or source))
     file = Input.file(source, model.key, gone=gone, snapshot=model.snapshot)
-    config, classes = ((str(start.config),), tuple(model.classes)) if start.config else ((), ())
+    config, classes = (
+        ((str(start.config),), tuple(model.uncut or model.classes)) if start.config else ((), ())
+    )
     return [
         *earlier,
         add(
@@ -164,5 +166,6 @@ def _adopted(step: StepPlan, model: FirstModel) -> list[Input]:
             config=Input(config, ""),
             classes=Input(classes, ""),
             library=start.library,
+            drop=[name for name in model.uncut if name not in model.classes],
         ),
     ]

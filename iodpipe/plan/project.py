@@ -105,15 +105,7 @@ class Project:
 
     def _add(self, alternative: Alternative) -> None:
         config, start = given_model.parse(alternative.config, self._origin)
-        if (
-            start
-            and not config.branch_recipe
-            and (size := start.recipe.get("image_size", config.train.image_size)) != config.train.image_size
-        ):
-            self.notices[
-                f"The start model's `image_size` is {size}. At {config.train.image_size}, its classes may "
-                "score otherwise, even under `best`."
-            ] = None
+        self.notices |= dict.fromkeys(given_model.notices(config, start, alternative.config) if start else [])
         sources = self._indexer.index(config, start)
         levels = [name for name in (alternative.detector, alternative.scenario) if name]
         plan = Plan(self.jobs, config, sources, start, "".join(f"{name} " for name in levels), self._past)
@@ -123,7 +115,7 @@ class Project:
             detector=alternative.detector or config.detector,
             scenario=alternative.scenario or (config.steps if isinstance(config.steps, str) else sizes),
             folder="/".join(levels),
-            settings=config.model_dump(mode="json"),
+            settings=given_model.recorded(config, alternative.config),
             groups=sources.groups,
             data=[{split: part.folder.path for split, part in splits.items()} for splits in data],
             runs=plan.runs,

@@ -18,7 +18,7 @@ from iodpipe.detectors.card import (
     Card,
     features_file,
 )
-from iodpipe.messages.errors import UserError
+from iodpipe.messages.errors import UserError, suggestion
 from iodpipe.runtime import hub
 from iodpipe.stages import STAGES
 from iodpipe.storage import snapshots
@@ -47,6 +47,8 @@ class FirstModel:
     """Why its loss can't be computed, if so."""
     download: str = ""
     """The folder of a model that was named on the Hub."""
+    uncut: list[str] = field(default_factory=list)
+    """All its classes, if `start` leaves some out."""
 
 
 def first_model(start: Start) -> FirstModel:
@@ -70,7 +72,31 @@ def first_model(start: Start) -> FirstModel:
             asdict(_with_deleted_ancestors(found, memo)), files, snapshots.take(filter(os.path.exists, files))
         )
     value = {key: value for key, value in memo.known["value"].items() if key in FirstModel.__annotations__}
-    return FirstModel(**value | {"snapshot": memo.known["snapshot"]})
+    return _with_chosen_classes(FirstModel(**value | {"snapshot": memo.known["snapshot"]}), start)
+
+
+def _with_chosen_classes(model: FirstModel, start: Start) -> FirstModel:
+    """As after `edit-classes`, which leaves it neither prototypes nor ancestors."""
+    named = start.keep or start.drop or []
+    if unknown := [name for name in named if name not in model.classes]:
+        raise UserError(
+            f"start: the model has no class '{unknown[0]}'. {suggestion(unknown[0], model.classes)}"
+        )
+    kept = [name for name in model.classes if (name in named) == bool(start.keep)]
+    if not kept:
+        raise UserError("start: `drop` names every class.")
+    if kept == model.classes:
+        return model
+    tuned = {name: score for name, score in model.thresholds.items() if name in kept}
+    return replace(
+        model,
+        classes=kept,
+        uncut=model.classes,
+        thresholds=tuned,
+        prototypes=False,
+        ancestors={},
+        branched=True,
+    )
 
 
 def configured(file: Path) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """`results/<name>`: the experiment's metrics and settings, and copies of its results."""
 
+from functools import partial
 from pathlib import Path
+from textwrap import indent
 
 import polars as pl
 import yaml
@@ -10,7 +12,7 @@ from iodpipe.evaluation import metrics
 from iodpipe.messages.errors import UserError
 from iodpipe.storage import copies
 from iodpipe.storage.files import write_text
-from iodpipe.storage.manifest import PUBLISHED, Manifest, Variant, split_file
+from iodpipe.storage.manifest import BRANCH_RECIPE, PUBLISHED, Manifest, Variant, split_file
 
 _COLUMNS = tables.METRICS | {"classes": pl.List(pl.String)}
 
@@ -42,12 +44,13 @@ def publish(manifest: Manifest, folder: Path, only: Path | None = None) -> None:
 
 def settings_text(variant: Variant) -> str:
     """A config that means the same, with every default filled in and the classes of one data set named."""
-    settings = variant.settings
+    settings, dump = dict(variant.settings), partial(yaml.safe_dump, sort_keys=False, allow_unicode=True)
     if settings["data"]:
-        settings = {key: value for key, value in settings.items() if key != "classes"} | {
-            "steps": variant.groups
-        }
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+        del settings["classes"]
+        settings["steps"] = variant.groups
+    branches = settings.pop(BRANCH_RECIPE, None)
+    comment = indent(dump({"The branches train with": branches}), "# ") if branches else ""
+    return dump(settings) + comment
 
 
 def collect_metrics(variant: Variant, split: str) -> pl.DataFrame:

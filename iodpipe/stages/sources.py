@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
 
 from iodpipe.messages.errors import UserError
@@ -91,15 +92,21 @@ def adopt(
     config: Annotated[Path | None, "The checkpoint's config."] = None,
     classes: Annotated[list[str] | None, "Its classes in order, if neither file names them."] = None,
     library: Annotated[Literal["transformers", "ultralytics"] | None, "Whose folder or file it is."] = None,
+    drop: Annotated[list[str] | None, "A class to leave out."] = None,
 ) -> None:
     """Turn an existing model into a model folder for step 0."""
     from iodpipe.exchange import adopt
+    from iodpipe.methods.edit_classes import write_edited
 
     if classes and not config:
         raise UserError(
             "--class names a checkpoint's classes. To rename a model's, use `iodpipe edit-classes`."
         )
-    if config or library:
-        adopt.from_library(adopt.read(model, library, config, classes), model, out)
-    else:
-        adopt.from_folder(model, out)
+    with TemporaryDirectory(dir=out) as scratch:
+        whole = Path(scratch) if drop else out
+        if config or library:
+            adopt.from_library(adopt.read(model, library, config, classes), model, whole)
+        else:
+            adopt.from_folder(model, whole)
+        if drop:
+            write_edited(whole, [], drop, out)

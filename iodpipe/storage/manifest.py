@@ -15,6 +15,8 @@ STORE = Path("results/_store")
 FEATURES = STORE / "features"
 PLANNED, PUBLISHED = ".planned.json", ".published.json"
 """In an experiment's folder: the manifest of the last run that started, and of the last that finished."""
+BRANCH_RECIPE = "branch_recipe"
+"""Among a variant's settings, if its branches have their own backbone. It is no key of a config."""
 
 
 @dataclass

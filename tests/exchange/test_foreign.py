@@ -11,12 +11,15 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import iodpipe
+from iodpipe.config.sources import Start
+from iodpipe.config.yaml_files import read_config
 from iodpipe.data.scenes import CLASSES
 from iodpipe.detectors import branched, folder
 from iodpipe.detectors.card import Card
 from iodpipe.detectors.detector import Detector
 from iodpipe.messages.errors import UserError
 from iodpipe.plan.project import Project
+from iodpipe.plan.start import first_model
 from tests.exchange import foreign
 from tests.exchange.foreign import NAMES, assert_same, found_by
 from tests.exchange.test_adopt import Trap
@@ -115,6 +118,26 @@ def test_old_images_are_replayed_beside_a_frozen_model():
 
 
 @slow
+@pytest.mark.parametrize("name", some("yolov8n", "rt_detr", "retinanet"))
+def test_a_start_keeps_the_classes_that_it_is_told_to(name):
+    start = start_of(name)
+    first, *others = first_model(Start.model_validate(start)).classes
+    config = {"steps": STEP, "train": TINY}
+    run_plan(config | {"start": start | {"keep": others}})
+    assert not Project(config | {"start": start | {"drop": [first]}}, Path("my.yaml")).pending()
+    kept = iodpipe.load("results/my/best/seed0/step1/model")
+    assert kept.classes[: len(others)] == others and first not in kept.classes
+
+    assert not Project(read_config(settings := Path("results/my/settings.yaml")), settings).pending()
+
+    run_plan(config | {"start": start, "name": "whole"})
+    models = kept, iodpipe.load("results/whole/best/seed0/step0/model")
+    own, whole = (model.predict(PHOTO).query(f"class_name in {others}") for model in models)
+    assert len(own) and own["score"].tolist() == pytest.approx(whole["score"].tolist(), abs=1e-4)
+    with pytest.raises(UserError, match=f"Did you mean '{first}'"):
+        Project(config | {"start": start | {"keep": [f"{first}s"]}}, Path("my.yaml"))
+
+
 def test_foundation_puts_its_own_branch_beside_a_resnet():
     from tests.exchange.test_adopt import stock_files
 
@@ -132,6 +155,12 @@ def test_foundation_puts_its_own_branch_beside_a_resnet():
     )
     before, after = (found_by(f"results/my/best/seed0/step{step}/model", PHOTO) for step in (0, 1))
     assert after[after[:, 5] < 300] == pytest.approx(before, abs=0.01)
+
+    assert "#   backbone: test_vit" in (settings := Path("results/my/settings.yaml")).read_text()
+    assert not Project(again := read_config(settings), settings).pending()
+    assert "psedet keeps the start model's backbone" in "".join(
+        Project(again | {"methods": "psedet"}, settings).notices
+    )
 
 
 @pytest.mark.parametrize("name", some("retinanet", "rtmdet", "yolov3", "mask_rcnn", "dino"))

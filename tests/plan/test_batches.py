@@ -18,6 +18,7 @@ from tests.stages import call, run_plan
 BASE = {"train": TINY | LEARNING | {"epochs": 10}}
 JANUARY, MARCH, MAY = ({"train": f"{month}/annotations.json"} for month in ("january", "march", "may"))
 TWO = BASE | {"steps": [JANUARY | {"val": "val/annotations.json"}, MARCH]}
+BASE_MODEL = "results/my/best/seed0/step0/model"
 
 
 @pytest.fixture(scope="module")
@@ -189,7 +190,7 @@ def test_notices_and_a_steps_own_classes():
     make_batch(Path("rich"), CLASSES[2:], 7)
     step = {"train": "rich/annotations.json", "val": "rich/annotations.json", "classes": ["star", "kite"]}
     config = {
-        "start": "results/my/best/seed0/step0/model",
+        "start": BASE_MODEL,
         "steps": [step],
         "methods": [{"name": "best", "old_images": 2}],
     }
@@ -310,6 +311,9 @@ def test_joint_takes_all_batches():
         ({"steps": [MAY | {"classes": ["kit"]}]}, "Did you mean 'kite'"),
         ({"old_images": 3}, "belongs to a method"),
         ({"start": "january"}, "not a model folder"),
+        ({"start": {"model": BASE_MODEL, "classes": ["arch"]}}, "use `keep`"),
+        ({"start": {"model": BASE_MODEL, "keep": ["arch"], "drop": ["ball"]}}, "not both"),
+        ({"start": {"model": BASE_MODEL, "drop": CLASSES[:2]}, "name": "b"}, "every class"),
         ({"start": "results/my/best/seed0/step1/model"}, "this run would replace"),
         (
             {"start": "results/my/best/seed0/step1/model", "name": "b", "detector": "faster_rcnn"},
@@ -331,7 +335,7 @@ def test_best_keeps_class_statistics_wherever_it_can_get_them():
         assert not project.errors
         return any(job.stage == "class-statistics" for job in project.jobs.values())
 
-    start = {"model": "results/my/best/seed0/step0/model"}
+    start = {"model": BASE_MODEL}
     assert Path(start["model"], "class_statistics.safetensors").exists()
     assert has_means(start=start | JANUARY, steps=[MARCH])
     assert not has_means(start=start, steps=[MARCH])

@@ -37,8 +37,9 @@ def write_yolo(folder, data, classes):
 @pytest.mark.slow
 def test_the_tutorial_as_written(here, real_data):
     content = json.loads((real_data / "coco-50/annotations/instances_train2017.json").read_text())
-    content["images"] = content["images"][:8]
-    kept = {image["id"] for image in content["images"]}
+    cars = sorted({box["image_id"] for box in content["annotations"] if box["category_id"] == 3})
+    kept = {*cars[:3], *(image["id"] for image in content["images"][:5])}
+    content["images"] = [image for image in content["images"] if image["id"] in kept]
     content["annotations"] = [box for box in content["annotations"] if box["image_id"] in kept]
     Path("old").mkdir()
     for image in content["images"]:
@@ -59,7 +60,7 @@ def test_the_tutorial_as_written(here, real_data):
     for code in blocks("docs/tutorial.md", "python"):
         exec(code, scope)
     assert scope["table"].equals(pd.read_parquet("found.parquet"))
-    assert {"person", *CLASSES[3:5]} < set(scope["facts"]["classes"])
+    assert scope["facts"]["classes"] == ["person", "car", *CLASSES[3:5]]
     best = iodpipe.load("results/warehouse/best/seed0/step1/model").predict("photos/000000.jpg").iloc[0]
     assert scope["boxes"][0] == pytest.approx(list(best[["x1", "y1", "x2", "y2"]]), abs=1)
     assert scope["scores"][0] == pytest.approx(best["score"], abs=0.02)
