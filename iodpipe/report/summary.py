@@ -15,7 +15,7 @@ _MEANINGS = {
     "FPP": "FPP: points lost on step 0's classes.",
     "AbsGap": "AbsGap: points under joint.",
     "WorstLoss": "WorstLoss: points lost by the old class that lost most.",
-    "FalseNew": "FalseNew: boxes of new classes per old image.",
+    "FalseNew": "FalseNew: boxes of new classes per old image, from a score of 0.3.",
 }
 
 
