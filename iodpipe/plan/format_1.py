@@ -58,7 +58,7 @@ class Format1:
     @cached_property
     def _shares(self) -> list[float]:
         """The values of `blend` that its models were made with, which no config can name any more."""
-        words = []
+        words = ["--share=0.3"]  # The default, so that a model with a damaged card is still named.
         for model in map(Path, self._in_use):
             if model.parts[-3] in ("blend", "refit", "replay"):
                 with suppress(UserError):

@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from iodpipe.config.metrics import METRICS
+from iodpipe.config.views import CONFIDENT
 from iodpipe.messages.errors import UserError, abridged, suggestion
 from iodpipe.messages.printing import print_table
 from iodpipe.methods.pseudo_labels import risk
@@ -15,7 +16,7 @@ _MEANINGS = {
     "FPP": "FPP: points lost on step 0's classes.",
     "AbsGap": "AbsGap: points under joint.",
     "WorstLoss": "WorstLoss: points lost by the old class that lost most.",
-    "FalseNew": "FalseNew: boxes of new classes per old image, from a score of 0.3.",
+    "FalseNew": f"FalseNew: boxes of new classes per old image, from a score of {CONFIDENT}.",
 }
 
 
