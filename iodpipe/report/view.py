@@ -1,8 +1,8 @@
 """`results/<name>`: the experiment's metrics and settings, and copies of its results."""
 
-from functools import partial
 from pathlib import Path
 from textwrap import indent
+from typing import Any
 
 import polars as pl
 import yaml
@@ -44,13 +44,17 @@ def publish(manifest: Manifest, folder: Path, only: Path | None = None) -> None:
 
 def settings_text(variant: Variant) -> str:
     """A config that means the same, with every default filled in and the classes of one data set named."""
-    settings, dump = dict(variant.settings), partial(yaml.safe_dump, sort_keys=False, allow_unicode=True)
+    settings = dict(variant.settings)
     if settings["data"]:
         del settings["classes"]
         settings["steps"] = variant.groups
     branches = settings.pop(BRANCH_RECIPE, None)
-    comment = indent(dump({"The branches train with": branches}), "# ") if branches else ""
-    return dump(settings) + comment
+    comment = indent(_as_yaml({"The branches train with": branches}), "# ") if branches else ""
+    return _as_yaml(settings) + comment
+
+
+def _as_yaml(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
 def collect_metrics(variant: Variant, split: str) -> pl.DataFrame:
