@@ -260,18 +260,23 @@ def test_a_fresh_folder_runs_until_a_rule(here):
     assert "Every artifact is in use" in iodpipe("clean").stdout
 
 
-def test_a_forced_model_stays_if_its_training_fails(project):
-    model, before = Path("results/tiny/joint/seed0/step2/model"), stored_models()
+def fail_to_force(project, model):
     (project / "broken").mkdir()
     (project / "broken/torch.py").write_text("raise OSError('No torch today')")
     broken = os.environ | {"PYTHONPATH": os.pathsep.join([str(project / "broken"), str(ROOT)])}
     assert "No torch today" in snakemake(project, CONFIG, "--forcerun", model, fails=True, env=broken)
+
+
+def test_a_forced_model_stays_if_its_training_fails(project):
+    before = stored_models()
+    fail_to_force(project, "results/tiny/joint/seed0/step2/model")
     assert stored_models() == before
 
 
 @pytest.mark.slow
-def test_a_forced_model_is_replaced_and_its_scores_follow(project):
+def test_a_forced_model_is_replaced_after_a_failure_and_its_scores_follow(project):
     model, before = Path("results/tiny/joint/seed0/step2/model"), stored_models()
+    fail_to_force(project, model)
     assert set(jobs(snakemake(project, CONFIG, "--forcerun", model))) == {
         f"{rule}: joint seed 0" for rule in ("train", "predict", "gather", "evaluate", "assess")
     }
