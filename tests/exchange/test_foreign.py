@@ -117,7 +117,6 @@ def test_old_images_are_replayed_beside_a_frozen_model():
     assert set(labels["class_name"]) == {*NAMES, *CLASSES[:2]}
 
 
-@slow
 @pytest.mark.parametrize("name", some("yolov8n", "rt_detr", "retinanet"))
 def test_a_start_keeps_the_classes_that_it_is_told_to(name):
     start = start_of(name)
@@ -138,6 +137,7 @@ def test_a_start_keeps_the_classes_that_it_is_told_to(name):
         Project(config | {"start": start | {"keep": [f"{first}s"]}}, Path("my.yaml"))
 
 
+@slow
 def test_foundation_puts_its_own_branch_beside_a_resnet():
     from tests.exchange.test_adopt import stock_files
 
